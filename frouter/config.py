@@ -1,0 +1,190 @@
+"""config.json: the one table of settings. docs/configuration.md explains each, and a test keeps them in step."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import Any
+
+from frouter.settings import (
+    Invalid,
+    block,
+    boolean,
+    header_value,
+    http_headers,
+    json_object,
+    list_of,
+    mapping_of,
+    matching,
+    network,
+    number,
+    optional,
+    path,
+    seconds,
+    setting,
+    string,
+    url,
+    whole_number,
+    without_comments,
+    words,
+)
+from frouter.text import Json
+from frouter.userfiles import ConfigError, read_json
+
+DEFAULT_PATH = "~/.function-router/config.json"
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_caller_key = matching(r"[!-~]+", "plain ASCII without spaces, and not empty")
+_origin = matching(r"[A-Za-z][\w+.-]*://[^/\s*]+/?", "an origin such as https://chat.example:8443")
+
+
+@dataclass(frozen=True)
+class Model:
+    base_url: str = setting(url)
+    model: str = setting(words)
+    api_key: str | None = setting(optional(header_value), None)
+    extra_body: Json = setting(lambda value, key: without_comments(json_object(value, key)), {})
+    headers: dict[str, str | None] = setting(http_headers, {})
+
+    def __repr__(self) -> str:
+        return f"Model({self.model!r})"  # The other fields can hold keys.
+
+
+@dataclass(frozen=True)
+class Switch:
+    enabled: bool = setting(boolean, False)
+
+
+@dataclass(frozen=True)
+class CompletionCheck:
+    enabled: bool = setting(boolean, True)
+    mode: str = setting(matching("permissive|strict", '"permissive" or "strict"'), "permissive")
+    always_true: bool = setting(boolean, False)
+
+
+@dataclass(frozen=True)
+class ContextHistory:
+    enabled: bool = setting(boolean, True)
+    idle_s: float = setting(number(0, 10**9), 600.0)
+
+
+@dataclass(frozen=True)
+class RouteMemory:
+    enabled: bool = setting(boolean, True)
+    max_entries: int = setting(whole_number(1, 100_000), 1000)
+
+
+@dataclass(frozen=True)
+class BuiltinTools:
+    enabled: bool = setting(boolean, True)
+    roots: tuple[Path, ...] = setting(list_of(path), (Path("files"),))
+
+
+def _tool_names(value: Any, key: str) -> tuple[str, ...] | None:
+    if isinstance(value, str) and value != "*":
+        raise Invalid(key, 'must be a list of tool names, or "*" for all')
+    return None if value == "*" else list_of(words)(value, key)
+
+
+@dataclass(frozen=True)
+class McpServer:
+    tools: tuple[str, ...] | None = setting(_tool_names)  # None stands for "*".
+    command: str | None = setting(words, None)
+    args: tuple[str, ...] = setting(list_of(string), ())
+    env: dict[str, str] = setting(mapping_of(string), {})
+    url: str | None = setting(url, None)
+    headers: dict[str, str | None] = setting(http_headers, {})
+    confirm: bool | None = setting(boolean, None)
+
+
+def _mcp_server(value: Any, key: str) -> McpServer:
+    server = block(McpServer)(value, key)
+    as_process = server.command and not (server.url or server.headers)
+    over_http = server.url and not (server.command or server.args or server.env)
+    if not (as_process or over_http):
+        raise Invalid(key, 'needs either "command" (with "args" and "env") or "url" (with "headers")')
+    return server
+
+
+@dataclass(frozen=True)
+class Config:
+    listen_host: str = setting(words, "127.0.0.1")
+    listen_port: int = setting(whole_number(0, 65535), 18790)
+    functions_file: Path = setting(path, Path("functions.jsonl"))
+    scripts_dir: Path = setting(path, Path("scripts"))
+    tools_base_dir: Path | None = setting(lambda v, key: None if v in (None, "") else path(v, key), None)
+    state_dir: Path = setting(path, Path("state"))
+    logs_dir: Path = setting(path, Path("logs"))
+    log_max_bytes: int = setting(whole_number(1024, 2**40), 10 * 2**20)
+    debug_logging: Switch = setting(block(Switch), Switch())
+
+    routing: Model | None = setting(optional(block(Model)), None)
+    upstream: Model | None = setting(optional(block(Model)), None)
+    upstream_fallbacks: tuple[Model, ...] = setting(list_of(block(Model)), ())
+    routing_timeout_s: float = setting(seconds, 10.0)
+    upstream_timeout_s: float = setting(seconds, 600.0)
+
+    max_tool_rounds: int = setting(whole_number(1, 100), 3)
+    tool_exec_timeout_s: float = setting(seconds, 30.0)
+    routing_confidence: float = setting(number(0, 1), 0.95)
+    fr_completion_check: CompletionCheck = setting(block(CompletionCheck), CompletionCheck())
+    fr_context_history: ContextHistory = setting(block(ContextHistory), ContextHistory())
+    fr_context_preserve: Switch = setting(block(Switch), Switch())
+    route_memory: RouteMemory = setting(block(RouteMemory), RouteMemory())
+    bypass_patterns: tuple[str, ...] = setting(list_of(words), ())
+    builtin_tools: BuiltinTools = setting(block(BuiltinTools), BuiltinTools())
+    mcp_servers: dict[str, McpServer] = setting(mapping_of(_mcp_server), {})
+
+    api_keys: tuple[str, ...] = setting(list_of(_caller_key), ())
+    trusted_networks: tuple[IPv4Network | IPv6Network, ...] = setting(list_of(network), ())
+    allowed_hosts: tuple[str, ...] = setting(list_of(words), ())
+    cors_origins: tuple[str, ...] = setting(list_of(_origin), ())
+
+    file: Path = field(default=Path("config.json"))
+
+    @property
+    def upstreams(self) -> tuple[Model, ...]:
+        return (self.upstream, *self.upstream_fallbacks) if self.upstream else self.upstream_fallbacks
+
+
+def load(file: Path) -> Config:
+    return from_json(read_json(file), file)
+
+
+def from_json(data: Any, file: Path) -> Config:
+    try:
+        members = dict(json_object(data, ""))
+        qwen = members.pop("qwen", None)
+        config = block(Config)(_expand(members, ""), "")
+        if config.routing is None and qwen is not None:
+            config = replace(config, routing=block(Model)(_expand(qwen, "qwen"), "qwen"))
+    except (Invalid, RecursionError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+    return _anchor(config, file.absolute())
+
+
+def _expand(value: Any, key: str) -> Any:
+    def look_up(variable: re.Match[str]) -> str:
+        if variable[1] not in os.environ:
+            raise Invalid(key, f"uses {variable[0]}, which is not set; export it, or write the value there")
+        return os.environ[variable[1]]
+
+    if isinstance(value, str):
+        return _VARIABLE.sub(look_up, value)
+    if isinstance(value, list):
+        return [_expand(item, f"{key}[{n}]") for n, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {
+            name: item if name.startswith("_") else _expand(item, f"{key}.{name}" if key else name)
+            for name, item in value.items()
+        }
+    return value
+
+
+def _anchor(config: Config, file: Path) -> Config:
+    """Relative paths start at the config file's folder."""
+    home = file.parent
+    paths: Json = {name: home / value for name, value in vars(config).items() if isinstance(value, Path)}
+    roots = tuple(home / root for root in config.builtin_tools.roots)
+    return replace(config, **paths | {"file": file}, builtin_tools=replace(config.builtin_tools, roots=roots))

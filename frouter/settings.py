@@ -1,0 +1,157 @@
+"""Turning JSON into frozen dataclasses, strictly.
+
+Each field is declared with `setting(reader, default)`. A reader takes the JSON value and its key,
+and returns the field's value or raises `Invalid`.
+"""
+
+import dataclasses
+import difflib
+import ipaddress
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from frouter.text import Json
+
+T = TypeVar("T")
+Reader = Callable[[Any, str], T]
+
+LONGEST_WAIT_S = 86_400
+
+
+class Invalid(ValueError):
+    """Never quotes the value, which may be a key."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key!r} {problem}" if key else f"the content {problem}")
+
+
+def setting(read: Reader[Any], default: Any = dataclasses.MISSING) -> Any:
+    if default is dataclasses.MISSING:
+        return dataclasses.field(metadata={"read": read})
+    return dataclasses.field(default_factory=lambda: default, metadata={"read": read})
+
+
+def block(kind: type[T]) -> Reader[T]:
+    fields = {field.name: field for field in dataclasses.fields(kind) if field.metadata}  # type: ignore[arg-type]
+
+    def read(value: Any, key: str) -> T:
+        prefix = f"{key}." if key else ""
+        members = without_comments(json_object(value, key))
+        for name in members:
+            if name not in fields:
+                close = difflib.get_close_matches(name, fields, n=1)
+                remedy = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(fields)}"
+                raise Invalid(prefix + name, f"is not a known key; {remedy}")
+        for name, field in fields.items():
+            if name not in members and field.default_factory is dataclasses.MISSING:
+                raise Invalid(prefix + name, "is missing; add it")
+        return kind(**{name: fields[name].metadata["read"](v, prefix + name) for name, v in members.items()})
+
+    return read
+
+
+def without_comments(members: Json) -> Json:
+    return {name: value for name, value in members.items() if not name.startswith("_")}
+
+
+def _of_type(kind: type[T], wanted: str) -> Reader[T]:
+    def read(value: Any, key: str) -> T:
+        if not isinstance(value, kind):
+            raise Invalid(key, f"must be {wanted}")
+        return value
+
+    return read
+
+
+json_object: Reader[Json] = _of_type(dict, "an object, in { }")
+json_list: Reader[list[Any]] = _of_type(list, "a list, in [ ]")
+string = _of_type(str, "a string, in double quotes")
+boolean = _of_type(bool, "true or false, without quotes")
+
+
+def optional(read: Reader[T]) -> Reader[T | None]:
+    return lambda value, key: None if value is None else read(value, key)
+
+
+def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
+    return lambda value, key: tuple(read(item, f"{key}[{n}]") for n, item in enumerate(json_list(value, key)))
+
+
+def mapping_of(read: Reader[T]) -> Reader[dict[str, T]]:
+    return lambda value, key: {
+        name: read(item, f"{key}.{name}") for name, item in without_comments(json_object(value, key)).items()
+    }
+
+
+def matching(pattern: str, wanted: str) -> Reader[str]:
+    def read(value: Any, key: str) -> str:
+        trimmed = string(value, key).strip()
+        if not re.fullmatch(pattern, trimmed):
+            raise Invalid(key, f"must be {wanted}")
+        return trimmed
+
+    return read
+
+
+words = matching(r"[^\0\ud800-\udfff]+", "text that is not empty")
+header_value = matching(r"[ -~]*", "one line of plain ASCII")
+
+
+def whole_number(least: int, most: int) -> Reader[int]:
+    def read(value: Any, key: str) -> int:
+        if type(value) is not int or not least <= value <= most:
+            raise Invalid(key, f"must be a whole number from {least} to {most}, without quotes")
+        return value
+
+    return read
+
+
+def number(least: float, most: float) -> Reader[float]:
+    def read(value: Any, key: str) -> float:
+        if type(value) not in (int, float) or not least <= value <= most:
+            raise Invalid(key, f"must be a number from {least} to {most}, without quotes")
+        return float(value)
+
+    return read
+
+
+seconds = number(0.001, LONGEST_WAIT_S)
+
+
+def path(value: Any, key: str) -> Path:
+    try:
+        return Path(words(value, key)).expanduser()
+    except RuntimeError:
+        raise Invalid(key, "starts with ~, but that home folder is unknown; write the whole path") from None
+
+
+def url(value: Any, key: str) -> str:
+    wanted = "a URL such as http://127.0.0.1:8080/v1"
+    address = matching(r"https?://[!-~]+", wanted)(value, key)
+    try:
+        parts = urlsplit(address)
+        usable = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise Invalid(key, f"must be {wanted}")
+    return address
+
+
+def network(value: Any, key: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    address = words(value, key)
+    try:
+        return ipaddress.ip_network(address, strict=False)
+    except ValueError:
+        raise Invalid(key, "must be an address or a network such as 192.168.1.0/24") from None
+
+
+def http_headers(value: Any, key: str) -> dict[str, str | None]:
+    headers = mapping_of(optional(header_value))(value, key)
+    for name in headers:
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise Invalid(f"{key}.{name}", "is not a header name; use letters, digits and hyphens")
+    return headers

@@ -1,0 +1,60 @@
+"""What every source of tools (scripts, builtins, MCP servers, a library's caller) provides."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from frouter.text import Json, dump, parse_or_none
+
+MAX_OUTPUT_BYTES = 64 * 1024
+NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # What model APIs accept.
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    """JSON, or plain text."""
+    ok: bool = True
+    in_doubt: bool = False
+    """It failed in a way that leaves open whether the action happened, so it must not be sent again."""
+
+    @classmethod
+    def failure(cls, message: str, *, in_doubt: bool = False, **details: Any) -> "Result":
+        return cls(dump({"error": message, **details}), ok=False, in_doubt=in_doubt)
+
+    @property
+    def value(self) -> Any:
+        """The parsed output, or the text itself when it is not JSON."""
+        parsed = parse_or_none(self.text)
+        return self.text if parsed is None else parsed
+
+
+@dataclass(frozen=True)
+class Phrase:
+    say: str
+    arguments: Json = field(default_factory=dict)
+    """Fixed arguments, beside those that the slots fill."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+    run: Callable[[Json, float], Result]
+    """Takes valid arguments and a limit in seconds. It reports failures as results and does not raise."""
+    phrases: tuple[Phrase, ...] = ()
+    reply: str | None = None
+    confirm: bool = False
+    timeout_s: float | None = None
+    queue: AbstractContextManager[Any] = nullcontext()
+    """Held around `run`. Tools that start a process wait here for their turn."""
+    origin: str = ""
+    """Where it was declared, for error messages."""
+
+    @property
+    def spec(self) -> Json:
+        """All that a model sees of it."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}

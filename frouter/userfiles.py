@@ -1,0 +1,58 @@
+"""Reading the files that people write by hand."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from frouter.text import Json
+
+
+class ConfigError(Exception):
+    """A mistake in the user's set-up, as one line: the place, the cause and the remedy."""
+
+
+def read_json(path: Path) -> Any:
+    return _parse(_read(path), path, first_line=1, remedy="check the commas, quotes and brackets there")
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each value of a JSON Lines file, after its place for error messages."""
+    for number, line in enumerate(_read(path).split("\n"), 1):
+        if line.strip():
+            remedy = "write one whole JSON object on each line"
+            yield f"{path} line {number}", _parse(line, path, number, remedy)
+
+
+def _read(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; check the path and its permissions") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from None
+    if "\0" in text:
+        raise ConfigError(f"{path}: holds NUL bytes, as UTF-16 does; save it with the UTF-8 encoding")
+    return text
+
+
+def _parse(text: str, path: Path, first_line: int, remedy: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 1]
+        cause = error.msg if found.isascii() else f"found {found!a}, where JSON takes only plain ASCII"
+        place = f"{path} line {first_line + error.lineno - 1} column {error.colno}"
+        raise ConfigError(f"{place}: not valid JSON ({cause}); {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        place = str(path) if "\n" in text else f"{path} line {first_line}"
+        raise ConfigError(f"{place}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    members: Json = {}
+    for key, value in pairs:
+        if key in members and not key.startswith("_"):
+            raise ValueError(f"the key {key!r} is there twice; keep one of them")
+        members[key] = value
+    return members

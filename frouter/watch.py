@@ -1,0 +1,76 @@
+"""Waiting on a socket, but only until a deadline and only while somebody still wants the answer."""
+
+import io
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+TICK_S = 0.1
+
+
+class Expired(Exception):
+    """The deadline passed."""
+
+
+class HungUp(Exception):
+    """Whoever asked is gone."""
+
+
+def never() -> bool:
+    return False
+
+
+class Watch:
+    """A total limit. A socket's own timeout restarts with every byte, so a trickle would outlast it."""
+
+    def __init__(self, seconds: float, gone: Callable[[], bool] = never) -> None:
+        self.seconds = seconds
+        self._gone = gone
+        self._next_look = time.monotonic() + TICK_S
+        self.renew()
+
+    def renew(self) -> None:
+        self._deadline = time.monotonic() + self.seconds
+
+    def remaining(self) -> float:
+        """The seconds left. Raises `Expired` or `HungUp` when the wait is over."""
+        now = time.monotonic()
+        if now >= self._next_look:
+            self._next_look = now + TICK_S / 2
+            if self._gone():
+                raise HungUp
+        if now >= self._deadline:
+            raise Expired
+        return self._deadline - now
+
+    def wait_for(self, attempt: Callable[[float], bool]) -> None:
+        """Repeat a wait that takes a timeout, such as `Event.wait`, until it succeeds."""
+        while not attempt(min(TICK_S, self.remaining())):
+            pass
+
+
+class WatchedReader(io.RawIOBase):
+    def __init__(self, sock: socket.socket, watch: Watch) -> None:
+        self.watch = watch
+        self._sock = sock
+        # http.client closes the socket before a close-delimited body is read. A file keeps it open.
+        self._file = sock.makefile("rb", buffering=0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            timeout = min(TICK_S, self.watch.remaining())
+            if self._sock.gettimeout() != timeout:
+                self._sock.settimeout(timeout)
+            try:
+                return self._sock.recv_into(buffer)
+            except TimeoutError as error:
+                if error.errno:  # The kernel gave up on the peer; this was not our tick.
+                    raise
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
