@@ -1,0 +1,1 @@
+"""The config and tools of a first run."""
