@@ -1,0 +1,6 @@
+#!/bin/sh
+# shellcheck source=contrib/packs/common.sh
+. "${0%/*}/_common.sh"
+
+as_root reboot >&2
+reply "Rebooting."

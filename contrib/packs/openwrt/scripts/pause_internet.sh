@@ -1,0 +1,9 @@
+#!/bin/sh
+# shellcheck source=contrib/packs/common.sh
+. "${0%/*}/_common.sh"
+# shellcheck source=contrib/packs/openwrt/scripts/_leases.sh
+. "${0%/*}/_leases.sh"
+
+mac=$(mac_of "$FR_ARG_DEVICE")
+as_root frouter-openwrt pause "$mac" >&2
+reply "The internet is paused for $FR_ARG_DEVICE."

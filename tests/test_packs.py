@@ -1,0 +1,300 @@
+"""The tool packs, against stand-in commands on a PATH that cannot reach the real ones."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+PACKS = Path(__file__).parent.parent / "contrib" / "packs"
+HOSTILE = ["-f", "--help", "", "a b", "a;reboot", "$(reboot)", "`reboot`", "a\nb", "*", "../x", 'a"b', "a\\"]
+TABLET = "aa:bb:cc:00:00:01"
+LEASES = f"""\
+1800000000 {TABLET} 192.168.1.20 Kids-Tablet 01:{TABLET}
+0 aa:bb:cc:00:00:02 192.168.1.21 * *
+duid 00:01:00:01:2c:00:00:00
+1800000000 1234 fd00::20 Kids-Tablet 00:01:00:01
+"""
+WIRELESS = """\
+wireless.default_radio0.network='lan'
+wireless.default_radio0.ssid='guest'
+wireless.guest.network='guest'
+wireless.@wifi-iface[3].network='guest'
+"""
+JSONFILTER = r"""
+import json, re, sys
+value = json.loads(sys.argv[2])
+try:
+    for step in re.findall(r"[\w-]+", sys.argv[4]):
+        value = value[int(step) if step.isdigit() else step]
+except LookupError:
+    sys.exit(1)
+print(json.dumps(value).strip('"'))
+"""
+
+
+class Box:
+    """A PATH with a few text tools, and stand-ins that record their calls."""
+
+    def __init__(self, folder, busybox=None):
+        self.folder = folder
+        self.bin = folder / "bin"
+        self.bin.mkdir()
+        self.log = folder / "calls"
+        self.log.touch()
+        self.leases = folder / "leases"
+        self.leases.write_text(LEASES)
+        self.env = {"PATH": str(self.bin), "LEASE_FILE": str(self.leases)}
+        for name in ("sh", "awk", "cat", "sed", "sort", "tr", "wget"):
+            if real := busybox or shutil.which(name):
+                (self.bin / name).symlink_to(real)
+        for name in ("systemctl", "service", "reboot", "wifi", "ping", "ip", "ubus"):
+            self.stand_in(name)
+        self.stand_in("uci", WIRELESS)
+        self.stand_in("nft", then=f"cat >'{folder}/ruleset'")
+        self.stand_in("sudo", then='shift; exec "$@"')
+        self.script("id", "echo 1000")
+        self.script("jsonfilter", f'exec {shlex.join([sys.executable, "-Sc", JSONFILTER])} "$@"')
+        self.script("frouter-openwrt", f"exec sh '{PACKS}/openwrt/frouter-openwrt' \"$@\"")
+
+    def script(self, name, body):
+        (self.bin / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.bin / name).chmod(0o755)
+
+    def stand_in(self, name, prints="", then="exit 0"):
+        self.script(name, f"echo {name} \"$@\" >>'{self.log}'\nprintf %s {shlex.quote(prints)}\n{then}")
+
+    @property
+    def calls(self):
+        return self.log.read_text().splitlines()
+
+    def sh(self, *command, **env):
+        return subprocess.run(
+            [self.bin / "sh", *command], env=self.env | env, cwd=self.folder, capture_output=True, text=True
+        )
+
+    def run(self, tool, **arguments):
+        (script,) = PACKS.glob(f"*/scripts/{tool}.sh")
+        return self.sh(script, **{f"FR_ARG_{name.upper()}": value for name, value in arguments.items()})
+
+    def reply(self, tool, **arguments):
+        done = self.run(tool, **arguments)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["reply"]
+
+    def failure(self, tool, **arguments):
+        done = self.run(tool, **arguments)
+        assert done.returncode != 0 and not done.stdout
+        return done.stderr
+
+
+def skip_if_standalone(*shell):
+    if subprocess.run([*shell, "-c", "PATH=/dev/null; command -v reboot"], capture_output=True).stdout:
+        pytest.skip("this shell prefers its own applets to PATH, so it would reach the real reboot")
+
+
+@pytest.fixture(params=["sh", "busybox"])
+def box(request, tmp_path):
+    program = shutil.which(request.param) or pytest.skip(f"{request.param} is not installed")
+    if request.param == "sh":
+        skip_if_standalone(program)
+        return Box(tmp_path)
+    skip_if_standalone(program, "sh")
+    return Box(tmp_path, busybox=program)
+
+
+def test_service_status(box):
+    assert box.reply("service_status", name="nginx") == "nginx is running."
+    box.stand_in("systemctl", "lots of text", then="exit 3")
+    assert box.reply("service_status", name="nginx.service") == "nginx.service is not running."
+    box.stand_in("systemctl", then="exit 4")
+    assert "cannot tell" in box.failure("service_status", name="nginx")
+    assert box.calls == ["systemctl status nginx.service"] * 3
+
+
+def test_services_without_systemd(box):
+    (box.bin / "systemctl").unlink()
+    assert box.reply("service_status", name="nginx") == "nginx is running."
+    assert box.reply("service_restart", name="nginx") == "Restarted nginx."
+    assert box.calls == ["service nginx status", "sudo -n service nginx restart", "service nginx restart"]
+
+
+def test_restart_reaches_only_services(box):
+    box.reply("service_restart", name="poweroff.target")
+    assert box.calls[-1] == "systemctl restart poweroff.target.service"
+
+
+def test_only_other_users_than_root_need_sudo(box):
+    box.reply("reboot")
+    box.script("id", "echo 0")
+    box.reply("reboot")
+    assert box.calls == ["sudo -n reboot", "reboot", "reboot"]
+
+
+@pytest.mark.parametrize(
+    "tool", ["reboot", "service_restart", "wan_status", "guest_wifi", "pause_internet", "resume_internet"]
+)
+def test_a_refusal_by_sudo_is_a_failure(box, tool):
+    box.stand_in("sudo", then="echo a password is required >&2; exit 1")
+    assert "password" in box.failure(tool, name="nginx", state="on", device="kids-tablet")
+
+
+def test_temperature(box):
+    sensor = box.folder / "temp"
+    box.env["TEMPERATURE_FILE"] = str(sensor)
+    assert "no sensor" in box.failure("cpu_temperature")
+    sensor.write_text("48312\n")
+    assert box.reply("cpu_temperature") == "The CPU is at 48.3 °C."
+
+
+def test_addresses(box):
+    assert box.reply("ip_addresses") == "This box has no network address."
+    box.stand_in(
+        "ip",
+        "1: lo    inet 127.0.0.1/8 scope host lo\\       valid_lft forever\n"
+        "2: eth0    inet 192.168.1.5/24 brd 192.168.1.255 scope global eth0\\       valid_lft forever\n"
+        "2: eth0    inet6 fd00::5/64 scope global \\       valid_lft forever\n"
+        "2: eth0    inet6 fe80::5/64 scope link \\       valid_lft forever\n",
+    )
+    assert box.reply("ip_addresses").splitlines()[1:] == ["- eth0: 192.168.1.5", "- eth0: fd00::5"]
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        "3 packets transmitted, 2 received, 33% packet loss\nrtt min/avg/max/mdev = 1.0/1.5/2.0/0.5 ms",
+        "3 packets transmitted, 2 packets received, 33% packet loss\nround-trip min/avg/max = 1.0/1.5/2.0 ms",
+    ],
+    ids=["iputils", "busybox"],
+)
+def test_ping(box, summary):
+    box.stand_in("ping", summary)
+    assert box.reply("ping_host", host="nas") == "nas answered 2 of 3 pings, in 1.5 ms on average."
+    assert box.calls == ["ping -c 3 -W 2 nas"]
+
+
+def test_ping_tells_silence_from_an_error(box):
+    box.stand_in("ping", "3 packets transmitted, 0 packets received, 100% packet loss", then="exit 1")
+    assert box.reply("ping_host", host="nas") == "nas does not answer."
+    box.stand_in("ping", "ping: bad address 'nas'", then="exit 1")
+    assert "bad address" in box.failure("ping_host", host="nas")
+
+
+@pytest.mark.parametrize(
+    "tool", ["service_status", "service_restart", "ping_host", "pause_internet", "resume_internet"]
+)
+def test_a_hostile_name_runs_nothing(box, tool):
+    for text in HOSTILE:
+        assert box.failure(tool, name=text, host=text, device=text) == f"not a valid name: {text}\n"
+    assert box.calls == []
+
+
+def test_connected_devices(box):
+    assert box.reply("connected_devices").splitlines()[1:] == [
+        "- aa:bb:cc:00:00:02 (192.168.1.21)",
+        "- Kids-Tablet (192.168.1.20)",
+    ]
+    box.leases.write_text("")
+    assert box.reply("connected_devices") == "No device holds a DHCP lease."
+    box.leases.unlink()
+    assert "leases" in box.failure("connected_devices")
+
+
+def test_any_device_name_gives_valid_json(box):
+    name = '","error":"\\n$(reboot)%s平板\\'
+    box.leases.write_text(f"0 {TABLET} 192.168.1.20 \x1b{name} *\n", encoding="utf-8")
+    assert box.reply("connected_devices").splitlines()[1:] == [f"- {name} (192.168.1.20)"]
+    assert box.calls == []
+
+
+@pytest.mark.parametrize(
+    ("status", "reply"),
+    [
+        ({"up": True, "ipv4-address": [{"address": "203.0.113.7"}]}, "up, with address 203.0.113.7"),
+        ({"up": True, "ipv4-address": []}, "up"),
+        ({"up": False}, "down"),
+    ],
+)
+def test_wan_status(box, status, reply):
+    box.stand_in("ubus", json.dumps(status))
+    assert box.reply("wan_status") == f"The WAN link is {reply}."
+    assert box.calls[-1] == "ubus call network.interface.wan status"
+
+
+@pytest.mark.parametrize(("state", "disabled"), [("on", 0), ("off", 1)])
+def test_guest_wifi_changes_every_guest_interface_and_no_other(box, state, disabled):
+    assert box.reply("guest_wifi", state=state) == f"Guest Wi-Fi is {state}."
+    assert box.calls[2:] == [
+        f"uci set wireless.guest.disabled={disabled}",
+        f"uci set wireless.@wifi-iface[3].disabled={disabled}",
+        "uci commit wireless",
+        "wifi reload",
+    ]
+
+
+def test_guest_wifi_needs_a_guest_network(box):
+    box.stand_in("uci", "wireless.default_radio0.network='lan'\n")
+    assert "named guest" in box.failure("guest_wifi", state="off")
+    assert box.calls[-1] == "uci show wireless"
+
+
+@pytest.mark.parametrize("device", ["kids-tablet", "192.168.1.20", TABLET.upper()])
+def test_pause_and_resume(box, device):
+    for tool, verb in (("pause_internet", "add"), ("resume_internet", "delete")):
+        assert device in box.reply(tool, device=device)
+        ruleset = (box.folder / "ruleset").read_text()
+        assert ruleset.endswith(f"{verb} element inet frouter paused {{ {TABLET} }}\n")
+
+
+def test_pause_needs_a_known_device(box):
+    assert "no device called kids" in box.failure("pause_internet", device="kids")
+    assert box.calls == []
+
+
+def test_the_root_script_checks_its_own_arguments(box):
+    macs = [*HOSTILE, f"{TABLET} }}; flush ruleset", f"{TABLET}\n{TABLET}"]
+    for arguments in [[], ["wan", "x"], ["guest-"], ["pause"], *(["pause", mac] for mac in macs)]:
+        assert box.sh(PACKS / "openwrt/frouter-openwrt", *arguments).returncode == 1
+    assert box.calls == []
+
+
+@pytest.fixture
+def plug(box):
+    class Tasmota(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.paths.append(self.path)
+            self.send_response(server.status)
+            self.end_headers()
+            self.wfile.write(server.answer)
+
+    if not (box.bin / "wget").exists():
+        pytest.skip("wget is not installed")
+    with HTTPServer(("127.0.0.1", 0), Tasmota) as server:
+        server.paths, server.status, server.answer = [], 200, b'{"POWER":"ON"}'
+        box.env["PLUG_URL"] = f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_plug(box, plug):
+    assert box.reply("plug", action="on") == "The plug is on."
+    plug.answer = b'{"POWER":"OFF"}'
+    assert box.reply("plug", action="off") == box.reply("plug", action="status") == "The plug is off."
+    assert plug.paths == ["/cm?cmnd=Power%20on", "/cm?cmnd=Power%20off", "/cm?cmnd=Power"]
+
+
+def test_plug_failures(box, plug):
+    assert "action must be" in box.failure("plug", action="on;Reset 1")
+    assert plug.paths == []
+    plug.answer = b'{"WARNING":"Need user=<username>&password=<password>"}'
+    assert "Need user" in box.failure("plug", action="on")
+    plug.status = 500
+    assert "does not answer" in box.failure("plug", action="on")
+    del box.env["PLUG_URL"]
+    assert "set PLUG_URL" in box.failure("plug", action="on")
