@@ -1,0 +1,6 @@
+"""A client for the tools of MCP servers."""
+
+from frouter.tools.mcp.servers import McpServers
+from frouter.tools.mcp.supervisor import Offer
+
+__all__ = ["McpServers", "Offer"]
