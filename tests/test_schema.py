@@ -1,0 +1,258 @@
+import copy
+import subprocess
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frouter.text import dump
+from frouter.tools import patterns
+from frouter.tools.schema import BadArguments, conform, schema_problem
+
+INTEGER, NUMBER, STRING = {"type": "integer"}, {"type": "number"}, {"type": "string"}
+DEFINITIONS = {
+    "Mode": {"type": "string", "enum": ["eco", "boost"]},
+    "Tree": {"type": "object", "properties": {"n": INTEGER, "child": {"$ref": "#/$defs/Tree"}}},
+    "a/b c": INTEGER,
+}
+
+
+def taking(rules):
+    return {"type": "object", "properties": {"x": rules}, "required": ["x"], "$defs": DEFINITIONS}
+
+
+@pytest.mark.parametrize(
+    ("rules", "given_value", "value"),
+    [
+        (INTEGER, "50", 50),
+        (INTEGER, 50.0, 50),
+        (INTEGER, "-50.0", -50),
+        (NUMBER, "1.5", 1.5),
+        (STRING, 50, "50"),
+        ({"type": "boolean"}, "False", False),
+        ({"type": ["string", "integer"]}, "50", "50"),
+        ({"type": ["integer", "null"]}, None, None),
+        ({"type": "array", "items": INTEGER}, '["1", 2]', [1, 2]),
+        ({"type": "object"}, '{"a": 1}', {"a": 1}),
+        ({"enum": ["on", "off"]}, "ON", "on"),
+        ({"enum": ["on", "ON"]}, "ON", "ON"),
+        ({"enum": [1, 2]}, "2", 2),
+        ({"const": "a"}, "A", "a"),
+        ({"minimum": 1, "maximum": 1}, 1, 1),
+        ({"multipleOf": 0.1}, 0.3, 0.3),
+        ({"minLength": 2, "maxLength": 2}, "灯光", "灯光"),
+        ({"pattern": "b"}, "abc", "abc"),
+        ({"pattern": r"^(?<sign>[$])\$$"}, "$$", "$$"),
+        ({"prefixItems": [STRING], "items": INTEGER}, [1, "2"], ["1", 2]),
+        ({"uniqueItems": True}, [1, True], [1, True]),
+        ({"additionalProperties": INTEGER}, {"a": "1"}, {"a": 1}),
+        ({"properties": {"a": INTEGER}}, {"a": None, "b": None}, {"b": None}),
+        ({"properties": {"a": {"anyOf": [INTEGER, {"type": "null"}]}}}, {"a": None}, {"a": None}),
+        ({"anyOf": [INTEGER, STRING]}, "5", "5"),
+        ({"anyOf": [INTEGER, NUMBER]}, "5", 5),
+        ({"oneOf": [INTEGER, STRING]}, 5, 5),
+        ({"allOf": [{"$ref": "#/$defs/Mode"}]}, "Eco", "eco"),
+        ({"$ref": "#/$defs/Tree"}, {"child": {"n": "1"}}, {"child": {"n": 1}}),
+        ({"$ref": "#/$defs/a~1b%20c"}, "1", 1),
+        ({"not": INTEGER}, "5", "5"),
+        (True, [None], [None]),
+    ],
+)
+def test_accepts(rules, given_value, value):
+    assert schema_problem(taking(rules)) is None
+    assert dump(conform({"x": given_value}, taking(rules))) == dump({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("rules", "value", "message"),
+    [
+        *((INTEGER, value, "x must be of type integer") for value in (True, "true", 1.5, "5 pm", "", None)),
+        *((NUMBER, value, "x must be of type number") for value in (False, "NaN", "1e999", float("inf"))),
+        (True, [float("nan")], "x[0] must be a finite number"),
+        (STRING, 1.5, "type string"),
+        (STRING, True, "type string"),
+        ({"type": "boolean"}, 1, "type boolean"),
+        ({"type": "array"}, "a", "type array"),
+        ({"enum": ["on", "ON"]}, "On", 'x must be one of ["on","ON"]'),
+        ({"enum": [1]}, True, "one of [1]"),
+        ({"const": None}, 0, "one of [null]"),
+        ({"type": "integer", "maximum": 100}, "101", "at most 100"),
+        ({"minimum": 0}, -1, "at least 0"),
+        ({"exclusiveMinimum": 0}, 0, "more than 0"),
+        ({"exclusiveMaximum": 0}, 0, "less than 0"),
+        ({"multipleOf": 5}, 7, "multiple of 5"),
+        ({"minLength": 1}, "", "at least 1 characters"),
+        ({"maxItems": 1}, [1, 2], "at most 1 items"),
+        ({"maxProperties": 0}, {"a": 1}, "at most 0 members"),
+        ({"pattern": "^a$"}, "a\n", "pattern ^a$"),
+        ({"pattern": r"^\d$"}, "５", "pattern"),
+        ({"pattern": r"^\w$"}, "é", "pattern"),
+        ({"items": INTEGER, "uniqueItems": True}, [1, "1"], "must not repeat"),
+        ({"prefixItems": [True], "items": False}, [1, 2], "x[1] must be left out"),
+        ({"required": ["a"]}, {}, "x.a is required"),
+        ({"properties": {"a": True}, "additionalProperties": False}, {"b": 1}, "x.b is unknown"),
+        ({"propertyNames": {"maxLength": 1}}, {"ab": 1}, "the name x.ab must have at most 1"),
+        ({"anyOf": [INTEGER, {"type": "null"}]}, "a", "type integer, or x must be of type null"),
+        ({"anyOf": [{"const": "ab"}, {"const": "AB"}]}, "Ab", "exactly one"),
+        ({"oneOf": [INTEGER, NUMBER]}, 1, "exactly one"),
+        ({"allOf": [{"maximum": 1}, INTEGER]}, "2", "at most 1"),
+        ({"allOf": [INTEGER, STRING]}, 1, "type integer"),
+        ({"type": "integer", "not": {"const": 0}}, "0", "must not fit"),
+    ],
+)
+def test_refuses(rules, value, message):
+    with pytest.raises(BadArguments) as refusal:
+        conform({"x": value}, taking(rules))
+    assert message in str(refusal.value)
+
+
+def test_arguments_are_an_object():
+    with pytest.raises(BadArguments, match="must be an object"):
+        conform([], {})
+
+
+def test_endless_nesting_is_refused_even_under_not():
+    value = {}
+    for _ in range(5000):
+        value = {"child": value}
+    for rules in ({"$ref": "#/$defs/Tree"}, {"not": {"$ref": "#/$defs/Tree"}}):
+        with pytest.raises(BadArguments, match="too deeply"):
+            conform({"x": value}, taking(rules))
+
+
+def test_alternatives_that_multiply_are_cut_short():
+    definitions = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": False}
+    schema = {"$ref": "#/$defs/0", "$defs": definitions}
+    assert schema_problem(schema) is None
+    with pytest.raises(BadArguments):
+        conform({}, schema)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"^(a+)+$", "a" * 60 + "!"),
+        (r"^(a|a)*$", "a" * 60 + "!"),
+        (r"((((a*)*)*)*)*b", "a" * 12),
+        ("a?" * 40 + "a" * 40, "a" * 40),
+        ("a*" * 10 + "b", "a" * 200),
+        (r"(?x) (a+) + $", "a" * 60 + "!"),
+    ],
+)
+def test_a_slow_match_counts_as_a_miss(monkeypatch, pattern, text):
+    monkeypatch.setattr(patterns, "CHILD_TIMEOUT_S", 0.1)
+    assert not patterns.matches(pattern, text)
+
+
+def test_a_child_process_gives_the_same_answers():
+    pattern, text = r"(\w+\.?)+", "some.rather.long.host.name.example"
+    assert patterns.matches(pattern, text, whole=True)
+    assert patterns.matches(pattern, f"\ud800 {text}")
+    assert not patterns.matches(pattern, f"é{text}", whole=True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"^[a-z0-9_-]+$", "a" * 10_000),
+        (r"^(\d{1,3}\.){3}\d{1,3}$", "192.168.100.200"),
+        (r"^([0-9a-f]{2}:){5}[0-9a-f]{2}$", "00:11:22:33:44:55"),
+        (r"^[\w.]+@[\w.]+\.\w+$", "somebody.or.other@mail.example.org"),
+        (r"^(?!-)[a-z]+(\.[a-z]+)*$", "printer.home.arpa"),
+        (r"\d+", "a" * 200 + "1"),
+    ],
+)
+def test_ordinary_patterns_need_no_process(monkeypatch, pattern, text):
+    monkeypatch.delattr(subprocess, "run")
+    assert patterns.matches(pattern, text)
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ([], "must describe an object"),
+        (STRING, "must describe an object"),
+        (taking({"type": "int"}), "parameters.properties.x.type must be one of string, integer"),
+        (taking("string"), "properties.x must be one schema"),
+        (taking({"required": True}), "a list of names"),
+        (taking({"minimum": "1"}), "must be a number"),
+        (taking({"exclusiveMinimum": True}), "must be a number"),
+        (taking({"multipleOf": 0}), "above 0"),
+        (taking({"enum": []}), "one or more"),
+        (taking({"items": [STRING]}), "one schema"),
+        (taking({"anyOf": [{"pattern": "("}]}), "anyOf[0].pattern is not a regular expression"),
+        (taking({"$ref": "#/$defs/Missing"}), "finds nothing"),
+        (taking({"$ref": "other.json#/$defs/Mode"}), "finds nothing"),
+        (taking({"$ref": "#/required"}), "must be one schema"),
+        (taking({"anyOf": [STRING, {"$ref": "#/properties/x"}]}), "leads back"),
+        (taking({"if": STRING}), "would not be enforced"),
+        (taking({"maximun": 1}), 'write "maximum"'),
+        (taking({"max": 1}), 'write "maximum"'),
+    ],
+)
+def test_schema_problems(schema, message):
+    assert message in schema_problem(schema)
+
+
+def test_annotations_are_no_problem():
+    names = ["description", "title", "default", "format", "examples", "x-unit", "nullable", "deprecated"]
+    assert schema_problem(taking(dict.fromkeys(names, "a"))) is None
+    assert schema_problem({"properties": {"if": STRING, "min": STRING}}) is None
+    assert schema_problem({}) is None
+
+
+NAMES = st.sampled_from(["a", "b"])
+VALUES = st.recursive(
+    st.sampled_from([None, True, 0, 1, 1.0, 2.5, 1e308, 10**400, "", "a", "A", "1", "true", "[1]", "{}"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner),
+    max_leaves=5,
+)
+PATTERNS = st.lists(
+    st.sampled_from([*"a1()[]|*+?^$.\\{},", "(?:", "(?=", "(?<=", "(?i)", "(?#", "{2}", "{,2}", r"\1"]),
+    max_size=6,
+).map("".join)
+
+
+def schemas_around(inner):
+    def rule(keywords, values):
+        return st.tuples(st.sampled_from(keywords.split()), values)
+
+    types = st.sampled_from(["string", "integer", "number", "boolean", "array", "object", "null"])
+    rules = st.one_of(
+        rule("type", types | st.lists(types, min_size=1, max_size=2, unique=True)),
+        rule("minimum exclusiveMaximum multipleOf minLength maxItems", st.sampled_from([1, 2])),
+        rule("enum const uniqueItems type maximum required $ref", VALUES),
+        rule("pattern", PATTERNS),
+        rule("required", st.lists(NAMES, unique=True)),
+        rule("$ref", st.sampled_from(["#", "#/properties/x", "#/$defs/Mode", "#/$defs/Tree"])),
+        rule("properties", st.dictionaries(NAMES, inner)),
+        rule("items additionalProperties propertyNames not", inner),
+        rule("anyOf oneOf allOf prefixItems", st.lists(inner, min_size=1, max_size=2)),
+    )
+    return st.lists(rules, max_size=3).map(dict)
+
+
+SCHEMAS = st.recursive(st.sampled_from([True, False, INTEGER, STRING]), schemas_around, max_leaves=6)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@given(SCHEMAS, VALUES)
+def test_a_sound_schema_refuses_or_gives_a_settled_copy(rules, value):
+    schema, arguments = taking(rules), {"x": copy.deepcopy(value)}
+    if schema_problem(schema) is not None:
+        return
+    try:
+        valid = conform(arguments, schema)
+    except BadArguments:
+        return
+    assert dump(arguments) == dump({"x": value})
+    assert conform(valid, schema) == valid
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@given(PATTERNS, st.text("a1\n", max_size=8))
+def test_any_accepted_pattern_can_be_matched(pattern, text):
+    if schema_problem(taking({"pattern": pattern})) is None:
+        with suppress(BadArguments):
+            conform({"x": text}, taking({"pattern": pattern}))
