@@ -112,7 +112,7 @@ async def serve_stdio(server, era):
 
 
 def serve_http(server, era, descriptor, style="events"):
-    app = server.streamable_http_app(json_response=style == "json", json_cancel_on_disconnect=style == "json")
+    app = server.streamable_http_app(json_response=style == "json")
 
     async def gate(scope, receive, send):
         if scope["type"] == "http":
