@@ -1,4 +1,4 @@
-"""config.json: the one table of settings. docs/configuration.md explains each, and a test keeps them in step."""
+"""config.json: the one table of settings. A test keeps docs/configuration.md in step with it."""
 
 import os
 import re
@@ -144,6 +144,11 @@ class Config:
     file: Path = field(default=Path("config.json"))
 
     @property
+    def key_files(self) -> tuple[Path, Path]:
+        """Where the generated key goes. The second place is for a home that is read-only."""
+        return self.file.parent / "api_key", self.state_dir / "api_key"
+
+    @property
     def upstreams(self) -> tuple[Model, ...]:
         return (self.upstream, *self.upstream_fallbacks) if self.upstream else self.upstream_fallbacks
 
@@ -186,5 +191,6 @@ def _anchor(config: Config, file: Path) -> Config:
     """Relative paths start at the config file's folder."""
     home = file.parent
     paths: Json = {name: home / value for name, value in vars(config).items() if isinstance(value, Path)}
+    paths["file"] = file
     roots = tuple(home / root for root in config.builtin_tools.roots)
-    return replace(config, **paths | {"file": file}, builtin_tools=replace(config.builtin_tools, roots=roots))
+    return replace(config, **paths, builtin_tools=replace(config.builtin_tools, roots=roots))

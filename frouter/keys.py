@@ -37,6 +37,9 @@ class Keys:
             text = text.replace(spelling, REDACTED)
         return text
 
+    def redact_bytes(self, data: bytes) -> bytes:
+        return self.redact(data.decode("latin-1")).encode("latin-1")
+
     def child_environment(self) -> dict[str, str]:
         """This process's environment, without what is the daemon's alone."""
         return {

@@ -11,7 +11,7 @@ import socket
 import ssl
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import requests
 import urllib3
@@ -103,7 +103,7 @@ class Response:
     def __init__(self, response: requests.Response, watch: Watch) -> None:
         self.status = response.status_code
         self.headers = response.headers
-        self._raw: Any = response.raw
+        self._raw = cast(Any, response.raw)
         self._watch = watch
         # urllib3 has `read1` only from 2.2, and its other reads hold back a close-delimited stream.
         self._body: http.client.HTTPResponse = self._raw._fp
@@ -129,12 +129,7 @@ class Response:
             raise _describe(error, self._watch, sent=True) from None
 
     def read(self, limit: int) -> bytes:
-        body = bytearray()
-        for chunk in self.chunks():
-            body += chunk
-            if len(body) > limit:
-                raise TransportError(f"the answer is over {limit} bytes")
-        return bytes(body)
+        return read_all(self.chunks(), limit)
 
     def _arrivals(self) -> Iterator[bytes]:
         while chunk := self._body.read1(PIECE_BYTES):
@@ -142,6 +137,15 @@ class Response:
         if self._body.length:
             raise http.client.IncompleteRead(b"")
         self._finished = True
+
+
+def read_all(chunks: Iterator[bytes], limit: int) -> bytes:
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        if len(body) > limit:
+            raise TransportError(f"the answer is over {limit} bytes")
+    return bytes(body)
 
 
 def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -191,7 +195,7 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
     _watch: Watch | None = None
     _used_socket: object = None
 
-    def request(self, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> None:  # type: ignore[override]
+    def request(self, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> None:
         if self.sock is None:
             self.connect()
         assert self.sock is not None

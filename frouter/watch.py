@@ -51,8 +51,9 @@ class Watch:
 
 
 class WatchedReader(io.RawIOBase):
-    def __init__(self, sock: socket.socket, watch: Watch) -> None:
+    def __init__(self, sock: socket.socket, watch: Watch, tick_s: float = TICK_S) -> None:
         self.watch = watch
+        self._tick_s = tick_s
         self._sock = sock
         # http.client closes the socket before a close-delimited body is read. A file keeps it open.
         self._file = sock.makefile("rb", buffering=0)
@@ -62,7 +63,7 @@ class WatchedReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while True:
-            timeout = min(TICK_S, self.watch.remaining())
+            timeout = min(self._tick_s, self.watch.remaining())
             if self._sock.gettimeout() != timeout:
                 self._sock.settimeout(timeout)
             try:

@@ -11,6 +11,10 @@ MAX_OUTPUT_BYTES = 64 * 1024
 NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # What model APIs accept.
 
 
+def no_parameters() -> Json:
+    return {"type": "object", "properties": {}}
+
+
 @dataclass(frozen=True)
 class Result:
     text: str

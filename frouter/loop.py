@@ -1,0 +1,85 @@
+"""The tool loop, shared by the daemon and the library.
+
+Somebody proposes calls, each is validated and run in order, and the results go back to whoever
+proposes next. All of its state is the `Transcript`, so a loop that was left by an exception (to ask
+for confirmation, or because the client hung up) goes on from there when it is run again.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from frouter.models.answers import Call, Completion, mint_id
+from frouter.text import Json, dig
+from frouter.tools.schema import BadArguments, conform
+from frouter.tools.tool import Result, Tool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    call: Call
+    result: Result
+    ran: bool = True
+    """False when the call was refused."""
+
+
+@dataclass
+class Transcript:
+    messages: list[Json]
+    rounds: list[list[Outcome]] = field(default_factory=list)
+    waiting: list[Call] = field(default_factory=list)
+    """What is left of the last round."""
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for outcomes in self.rounds for outcome in outcomes]
+
+    def add(self, completion: Completion) -> None:
+        used = {dig(call, "id") for message in self.messages for call in message.get("tool_calls") or ()}
+        for call in completion.calls:
+            self.waiting.append(replace(call, id=mint_id()) if call.id in used else call)
+            used.add(call.id)
+        self.messages.append(replace(completion, calls=tuple(self.waiting)).wire())
+        if completion.calls:
+            self.rounds.append([])
+
+    def record(self, outcome: Outcome, shown: str) -> None:
+        call = self.waiting.pop(0)
+        self.rounds[-1].append(outcome)
+        self.messages.append({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": shown})
+
+
+def validate(call: Call, tools: Mapping[str, Tool]) -> Call | Result:
+    """The call as it would run, or the refusal that goes back to the model."""
+    if call.name not in tools:
+        return Result.failure(f"There is no tool named {call.name}.")
+    if call.arguments is None:
+        return Result.failure("The arguments are not one whole JSON object.")
+    try:
+        return replace(call, arguments=conform(call.arguments, tools[call.name].parameters))
+    except BadArguments as error:
+        return Result.failure(f"Not run: {error}")
+
+
+def run_loop(
+    transcript: Transcript,
+    tools: Mapping[str, Tool],
+    propose: Callable[[], Completion | None],
+    perform: Callable[[Tool, Json], Result],
+    show: Callable[[str], str] = str,
+) -> Completion | None:
+    """Runs until `propose` answers in words, which is returned, or has nothing more.
+
+    `show` makes what the model reads of a result.
+    """
+    while True:
+        while transcript.waiting:
+            checked = validate(transcript.waiting[0], tools)
+            if isinstance(checked, Result):
+                outcome = Outcome(transcript.waiting[0], checked, ran=False)
+            else:
+                outcome = Outcome(checked, perform(tools[checked.name], checked.arguments or {}))
+            transcript.record(outcome, show(outcome.result.text))
+        completion = propose()
+        if completion is None or not completion.calls:
+            return completion
+        transcript.add(completion)

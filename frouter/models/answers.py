@@ -1,0 +1,185 @@
+"""What a model said, in one shape, whichever way its server spells it."""
+
+import math
+import re
+import secrets
+import string
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from frouter.text import Json, dig, dump, parse_or_none
+
+_ID_LENGTH = 9  # Mistral takes nothing but nine letters or digits.
+_CUT_SHORT = ("length", "error", "content_filter")
+_STANDARD_FIELDS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
+_CALL_WRAPPERS = (
+    ("<tool_call>", "</tool_call>"),
+    ("[TOOL_REQUEST]", "[END_TOOL_REQUEST]"),
+    ("[TOOL_CALLS]", ""),
+    ("```json", "```"),
+    ("```", "```"),
+)
+_CALL_MARKUP = re.compile(
+    r'<tool_call>|<function=|\[TOOL_(REQUEST|CALLS)\]|"name":\s*"[\w-]+",\s*"(arguments|parameters)"'
+)
+
+
+def mint_id() -> str:
+    number = secrets.randbits(64)
+    alphabet = string.ascii_letters + string.digits
+    return "".join(alphabet[number // len(alphabet) ** place % len(alphabet)] for place in range(_ID_LENGTH))
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Json | None
+    """None when the model wrote something other than a whole JSON object."""
+    id: str = field(default_factory=mint_id, compare=False)
+    provider_fields: Json = field(default_factory=dict, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}({'...' if self.arguments is None else dump(self.arguments)})"
+
+    def wire(self) -> Json:
+        # Broken arguments are never replayed: some servers refuse the whole request over them.
+        function = {"name": self.name, "arguments": dump(self.arguments or {})}
+        return {**self.provider_fields, "id": self.id, "type": "function", "function": function}
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    known: bool = True
+    """False when a server left its counts out, so that these are too low."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.known and other.known,
+        )
+
+
+class Token(NamedTuple):
+    text: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str = ""
+    """Without any thinking."""
+    calls: tuple[Call, ...] = ()
+    usage: Usage = Usage()
+    tokens: tuple[Token, ...] = ()
+    cut_short: bool = False
+    thought: bool = False
+    provider_fields: Json = field(default_factory=dict)
+
+    def wire(self) -> Json:
+        message = {**self.provider_fields, "role": "assistant", "content": self.text}
+        if self.calls:
+            message |= {"content": self.text or None, "tool_calls": [call.wire() for call in self.calls]}
+        return message
+
+
+def read_completion(body: Any, tool_names: Container[str]) -> Completion:
+    """Raises ValueError when `body` is not a chat completion."""
+    choice = dig(body, "choices", 0)
+    message = dig(choice, "message")
+    if not isinstance(message, dict):
+        raise ValueError("it has no choices[0].message")
+    content = content_text(message.get("content"))
+    text = without_thinking(content)
+    cut_short = choice.get("finish_reason") in _CUT_SHORT
+    calls = [_read_call(call, cut_short) for call in as_list(message.get("tool_calls"))]
+    if not calls and not cut_short and (salvaged := _call_in_text(text)) and salvaged.name in tool_names:
+        calls, text = [salvaged], ""
+    fields = {name: value for name, value in message.items() if name not in _STANDARD_FIELDS and value}
+    return Completion(
+        text=text,
+        calls=tuple(calls),
+        usage=_read_usage(body.get("usage")),
+        tokens=_read_tokens(dig(choice, "logprobs", "content")),
+        cut_short=cut_short,
+        thought="think>" in content or any(name.startswith("reasoning") for name in fields),
+        provider_fields=fields,
+    )
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def content_text(content: Any, joint: str = "") -> str:
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") for part in as_list(content) if dig(part, "type") == "text")
+    return joint.join(text for text in texts if isinstance(text, str))
+
+
+def without_thinking(content: str) -> str:
+    """Some servers leave out the opening tag, and a cut answer has no closing one."""
+    return content.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+
+def holds_call_markup(text: str) -> bool:
+    return bool(_CALL_MARKUP.search(text))
+
+
+def _read_call(call: Any, cut_short: bool) -> Call:
+    name, given_id = dig(call, "function", "name"), dig(call, "id")
+    fields = call if isinstance(call, dict) else {}
+    return Call(
+        name=name if isinstance(name, str) and name else "unnamed",
+        arguments=None if cut_short else _read_arguments(dig(call, "function", "arguments")),
+        id=given_id if isinstance(given_id, str) and given_id else mint_id(),
+        provider_fields={k: v for k, v in fields.items() if k not in ("id", "type", "function", "index")},
+    )
+
+
+def _read_arguments(arguments: Any) -> Json | None:
+    if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
+        return {}
+    parsed = parse_or_none(arguments) if isinstance(arguments, str) else arguments
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _call_in_text(text: str) -> Call | None:
+    for opening, closing in _CALL_WRAPPERS:
+        if text.startswith(opening) and text.endswith(closing):
+            text = text.removeprefix(opening).removesuffix(closing).strip()
+    written = parse_or_none(text) if text.startswith(("{", "[")) else None
+    if isinstance(written, list) and len(written) == 1:
+        written = written[0]
+    if not isinstance(written, dict):
+        return None
+    name = written.get("name")
+    if not isinstance(name, str) or set(written) - {"type"} not in (
+        {"name", "arguments"},
+        {"name", "parameters"},
+    ):
+        return None
+    arguments = _read_arguments(written.get("arguments", written.get("parameters")))
+    return None if arguments is None else Call(name, arguments)
+
+
+def _read_usage(usage: Any) -> Usage:
+    counts = dig(usage, "prompt_tokens"), dig(usage, "completion_tokens")
+    return Usage(*counts) if all(type(count) is int for count in counts) else Usage(known=False)
+
+
+def _read_tokens(entries: Any) -> tuple[Token, ...]:
+    pairs = ((dig(entry, "token"), dig(entry, "logprob")) for entry in as_list(entries))
+    return tuple(
+        Token(text, math.exp(max(-100, min(logprob, 0))))
+        for text, logprob in pairs
+        if isinstance(text, str) and type(logprob) in (int, float)
+    )

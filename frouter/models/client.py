@@ -1,0 +1,123 @@
+"""Asking a model for one completion."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from frouter import sse
+from frouter.config import Model
+from frouter.models.answers import Completion, read_completion
+from frouter.models.deltas import Assembly
+from frouter.models.endpoint import complaint_in, connect
+from frouter.text import Json, clip, dig, encode, parse_or_none
+from frouter.transport import Response, TransportError
+from frouter.watch import Watch
+
+MAX_ANSWER_BYTES = 4 * 2**20
+_COMPLAINT_CHARS = 2000
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+class ModelError(Exception):
+    """The model gave no usable completion."""
+
+    def __init__(
+        self, cause: str, complaint: str = "", *, status: int | None = None, timed_out: bool = False
+    ) -> None:
+        super().__init__(f"{cause}: {complaint}" if complaint else cause)
+        self.cause = cause
+        self.complaint = complaint
+        """The server's own words, which may quote the conversation."""
+        self.status = status
+        """The HTTP status, or None when no whole answer came."""
+        self.timed_out = timed_out
+
+
+class BadGeneration(ModelError):
+    """The server is fine, and could not parse what its model wrote."""
+
+
+class Offer:
+    """The tools that a model is shown, encoded once."""
+
+    def __init__(self, specs: Sequence[Json] = ()) -> None:
+        self.names = frozenset(spec["function"]["name"] for spec in specs)
+        self.member = b',"tools":' + encode(specs) if specs else b""
+
+
+class ModelClient:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._transport = connect(model)
+
+    def complete(
+        self,
+        messages: Sequence[Json],
+        offer: Offer,
+        parameters: Json,
+        watch: Watch,
+        enough: Callable[[str], bool] | None = None,
+    ) -> Completion:
+        """With `enough`, the answer is streamed, and dropped once its text is enough and no call began."""
+        if enough:
+            parameters = {**parameters, "stream": True, "stream_options": {"include_usage": True}}
+        head = encode({"model": self._model.model, **self._merge(parameters, offer), "messages": messages})
+        try:
+            with self._transport.send([head[:-1], offer.member, b"}"], watch) as response:
+                body = _read_body(response, enough)
+            return read_completion(body, offer.names)
+        except TransportError as error:
+            raise ModelError(str(error), timed_out=error.timed_out) from None
+        except ValueError as error:
+            raise ModelError(f"the answer is not a chat completion ({error})", status=200) from None
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _merge(self, parameters: Json, offer: Offer) -> Json:
+        extra = self._model.extra_body
+        merged = {**parameters, **extra}
+        if parameters.get("max_tokens") == 1:  # A probe stays one token, under the name this server takes.
+            names = [name for name in _TOKEN_LIMITS if merged.get(name)]
+            merged |= dict.fromkeys(names or [name for name in _TOKEN_LIMITS if name not in extra], 1)
+        if parameters.get("tool_choice") == "none" and merged["tool_choice"]:
+            merged["tool_choice"] = "none"
+        # Servers refuse these without what they refer to.
+        if not merged.get("stream"):
+            merged["stream_options"] = None
+        if not offer.names:
+            merged["tool_choice"] = merged["parallel_tool_calls"] = None
+        return {name: value for name, value in merged.items() if value is not None}
+
+
+def _read_body(response: Response, enough: Callable[[str], bool] | None) -> object:
+    if response.status == 200 and response.is_event_stream:
+        return _assemble(sse.read_events(response.chunks()), enough)
+    raw = response.read(MAX_ANSWER_BYTES)
+    body = parse_or_none(raw)
+    complaint = complaint_in(body)
+    if response.status == 200 and complaint is None:
+        return body
+    kind = BadGeneration if dig(body, "error", "code") == "tool_use_failed" else ModelError
+    complaint = clip(complaint or raw.decode(errors="replace").strip(), _COMPLAINT_CHARS)
+    raise kind(f"HTTP {response.status}", complaint, status=response.status)
+
+
+def _assemble(events: Iterable[bytes], enough: Callable[[str], bool] | None) -> Json:
+    assembly, size, done = Assembly(), 0, False
+    for data in events:
+        size += len(data)
+        if size > MAX_ANSWER_BYTES:
+            raise ValueError(f"it is over {MAX_ANSWER_BYTES} bytes")
+        if data == sse.DONE:
+            done = True
+            continue  # Reading on to the end lets the connection be used again.
+        chunk = parse_or_none(data)
+        if chunk is None:
+            raise ValueError("an event is not JSON")
+        if complaint := complaint_in(chunk):
+            raise ModelError("an error in the stream", clip(complaint, _COMPLAINT_CHARS), status=200)
+        assembly.add(chunk)
+        if enough and not (assembly.calls or assembly.finish_reason) and enough(assembly.text):
+            break
+    if not (done or assembly.finish_reason):
+        assembly.finish_reason = "length"
+    return assembly.body()

@@ -1,0 +1,27 @@
+"""What the routing model and the upstream have in common: where to post, and how failures read."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from frouter.config import Model
+from frouter.text import dig, dump
+from frouter.transport import Transport
+
+_PATH = "/chat/completions"
+
+
+def connect(model: Model) -> Transport:
+    base = urlsplit(model.base_url)
+    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
+    key = {"Authorization": f"Bearer {model.api_key}"} if model.api_key else {}
+    return Transport(url, {**key, **model.headers})
+
+
+def complaint_in(body: Any) -> str | None:
+    """The message of an error body or event, in the shapes that providers use. Some come with status 200."""
+    body = body[0] if isinstance(body, list) and body else body
+    error = dig(body, "error") or (body if dig(body, "object") == "error" else None)
+    if not error:
+        return None
+    message = dig(error, "message") or error
+    return message if isinstance(message, str) else dump(message)

@@ -1,0 +1,76 @@
+"""The five tools that need no script."""
+
+import pkgutil
+import sys
+import time
+from functools import partial
+
+from frouter.config import Config
+from frouter.text import Json, dump
+from frouter.tools.scripts import Launcher
+from frouter.tools.tool import Result, Tool
+
+_TEXT = {"type": "string"}
+_FLAG = {"type": "boolean"}
+_COUNT = {"type": "integer", "minimum": 1}
+
+
+def _takes(*required: str, **properties: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+_FILE_TOOLS = (
+    ("ls", "List a folder.", _takes(path=_TEXT)),
+    ("cat", "Read a text file.", _takes("path", path=_TEXT, max_lines=_COUNT)),
+    ("find", "Find files by name, such as *.txt.", _takes(path=_TEXT, name_pattern=_TEXT, max_depth=_COUNT)),
+    (
+        "grep",
+        "Search files for a regular expression.",
+        _takes("pattern", pattern=_TEXT, path=_TEXT, recursive=_FLAG, ignore_case=_FLAG),
+    ),
+)
+
+
+def builtin_tools(config: Config, launcher: Launcher) -> list[Tool]:
+    if not config.builtin_tools.enabled:
+        return []
+    roots = [str(root) for root in config.builtin_tools.roots if root.is_dir()]
+    hidden = [
+        config.file,
+        config.state_dir,
+        config.logs_dir,
+        *config.key_files,
+        *config.file.parent.glob("*env"),
+    ]
+    limits = {"roots": roots, "hidden": [str(path) for path in hidden]}
+    tools = [
+        Tool(
+            name,
+            description,
+            parameters,
+            partial(_read_files, launcher, {**limits, "tool": name}),
+            queue=launcher.processes.slots,
+        )
+        for name, description, parameters in (_FILE_TOOLS if roots else ())
+    ]
+    seconds = _takes("seconds", seconds={"type": "number", "minimum": 0})
+    return [*tools, Tool("sleep", "Pause between two other tool calls.", seconds, _sleep)]
+
+
+def _read_files(launcher: Launcher, job: Json, arguments: Json, limit_s: float) -> Result:
+    program = pkgutil.get_data("frouter.tools", "file_reader.py")  # As text, since we may be in a zip.
+    assert program
+    command = [sys.executable, "-I", "-S", "-c", program.decode()]
+    return launcher.run(command, {**job, "arguments": arguments}, limit_s, {})
+
+
+def _sleep(arguments: Json, limit_s: float) -> Result:
+    time.sleep(min(arguments["seconds"], limit_s))
+    if arguments["seconds"] > limit_s:
+        return Result.failure(f"Timed out after {limit_s:g} s and was stopped.")
+    return Result(dump({"slept": arguments["seconds"]}))

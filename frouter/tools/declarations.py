@@ -1,0 +1,82 @@
+"""functions.jsonl: one tool a line."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from frouter.settings import (
+    Invalid,
+    block,
+    boolean,
+    json_object,
+    list_of,
+    matching,
+    optional,
+    seconds,
+    setting,
+    string,
+    words,
+)
+from frouter.text import Json
+from frouter.tools.schema import schema_problem
+from frouter.tools.tool import NAME_PATTERN, Phrase, Tool
+from frouter.userfiles import ConfigError, read_json_lines
+
+
+@dataclass(frozen=True)
+class _PhraseWithArguments:
+    say: str = setting(words)
+    arguments: Json = setting(json_object, {})
+
+
+def _phrase(value: Any, key: str) -> Phrase:
+    if isinstance(value, dict):
+        return Phrase(**vars(block(_PhraseWithArguments)(value, key)))
+    return Phrase(words(value, key))
+
+
+def _parameters(value: Any, key: str) -> Json:
+    schema = {"type": "object", **json_object(value, key)}
+    if problem := schema_problem(schema):
+        raise Invalid(key, f"cannot be used: {problem}")
+    return schema
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str = setting(matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -"))
+    description: str | None = setting(optional(string), None)
+    parameters: Json | None = setting(optional(_parameters), None)
+    phrases: tuple[Phrase, ...] | None = setting(list_of(_phrase), None)
+    reply: str | None = setting(optional(words), None)
+    confirm: bool | None = setting(boolean, None)
+    timeout_s: float | None = setting(seconds, None)
+    origin: str = field(default="")
+
+    def applied_to(self, tool: Tool) -> Tool:
+        given: Json = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(tool, **given)
+
+
+def read_declarations(path: Path) -> dict[str, Declaration]:
+    read = block(Declaration)
+    declared: dict[str, Declaration] = {}
+    for place, line in read_json_lines(path):
+        try:
+            declaration = replace(read(_unwrap(json_object(line, "")), ""), origin=place)
+        except Invalid as error:
+            raise ConfigError(f"{place}: {error}") from None
+        if declaration.name in declared:
+            raise ConfigError(f"{place}: {declaration.name!r} is declared twice; rename or remove one")
+        declared[declaration.name] = declaration
+    return declared
+
+
+def _unwrap(line: Json) -> Json:
+    """OpenAI's form has the definition under "function". Our own keys may stand on either level."""
+    inner = json_object(line.get("function", {}), "function")
+    if both := sorted(line.keys() & inner.keys()):
+        raise Invalid(both[0], 'is both inside and outside "function"; keep one')
+    return {
+        name: value for name, value in {**line, **inner}.items() if name not in ("type", "function", "strict")
+    }
