@@ -1,0 +1,190 @@
+"""The router takes a `Turn` and decides: an `Answer` from here, or a `Forward` to the upstream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from frouter.loop import Outcome
+from frouter.routing import confirm, handoff
+from frouter.routing.clients import Kind
+from frouter.routing.conversations import Conversations, Turnstiles
+from frouter.routing.errand import Cost, Ending, Errand
+from frouter.routing.handoff import Notes, Report
+from frouter.routing.kit import Kit
+from frouter.routing.retries import Attempt, Attempts
+from frouter.routing.run import NeedsConfirmation, Run
+from frouter.routing.turn import Turn
+from frouter.state.history import History
+from frouter.state.sessions import Session, Sessions
+from frouter.state.store import Store
+from frouter.text import clip
+from frouter.watch import HungUp
+
+_HISTORY_RESULT_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+
+
+@dataclass(frozen=True)
+class Forward:
+    pending: list[list[str]] = field(default_factory=list)
+    inserted: list[list[str]] = field(default_factory=list)
+    """The pending turns that the client did not resend."""
+    report: Report = Report()
+
+
+@dataclass
+class Decision:
+    turn: Turn
+    action: Answer | Forward | None = None
+    """None when the client hung up first."""
+    route: str = "upstream"
+    why: str = ""
+    session_name: str = ""
+    outcomes: list[Outcome] = field(default_factory=list)
+    cost: Cost = field(default_factory=Cost)
+    attempt: Attempt | None = None
+
+
+class Ledger:
+    """What the router knows from request to request. It outlives a reload."""
+
+    def __init__(self, state_dir: Path, max_routes: int, warn: Callable[[str], None]) -> None:
+        self.sessions = Sessions(state_dir, warn)
+        self.history = History(state_dir, warn)
+        self.routes = Store(state_dir / "routes", max_routes, warn)
+        self.turnstiles = Turnstiles()
+        self.attempts = Attempts()
+        self.holds = confirm.Holds()
+        self.notes = Notes()
+
+
+class Router:
+    """Call `route`, carry the decision out, and then always call `settle`."""
+
+    def __init__(self, kit: Kit, ledger: Ledger) -> None:
+        self.kit = kit
+        self._ledger = ledger
+        self._conversations = Conversations(ledger.sessions, kit.config)
+        self._never_forwards = kit.config.fr_completion_check.always_true
+
+    def route(self, turn: Turn, gone: Callable[[], bool]) -> Decision:
+        decision = Decision(turn, why=turn.skip, session_name=turn.session_id or "-")
+        try:
+            if turn.kind is Kind.HUMAN:
+                decision.attempt = self._ledger.attempts.begin(turn, gone)
+                with self._ledger.turnstiles.enter(turn, gone):
+                    self._take_turn(decision, decision.attempt, gone)
+            else:
+                self._pass_on(decision, gone)
+        except HungUp:
+            decision.why = "hung-up"
+        except BaseException:
+            self.settle(decision, delivered=False)
+            raise
+        return decision
+
+    def accepted(self, decision: Decision, forward: Forward) -> None:
+        """The upstream has taken the request, and with it the pending turns."""
+        self._conversations.clear_pending(decision.turn, forward.pending)
+
+    def settle(self, decision: Decision, delivered: bool) -> None:
+        if decision.attempt is None:
+            return
+        errand = decision.attempt.errand
+        if errand and not delivered:
+            if isinstance(decision.action, Answer):  # Nobody can say yes to a question that never arrived.
+                self._ledger.holds.withdraw(decision.turn.key_after(decision.action.text), errand)
+            self._ledger.notes.keep(decision.turn, _report_on(errand))
+        self._ledger.attempts.end(decision.attempt, delivered)
+
+    def _pass_on(self, decision: Decision, gone: Callable[[], bool]) -> None:
+        """No session is read or changed for what a client does by itself."""
+        turn, report = decision.turn, Report()
+        if turn.kind is Kind.CONTINUATION:
+            report = self._ledger.notes.for_continuation(turn)
+        elif turn.kind is Kind.RETRY:
+            self._ledger.attempts.wait_for_original(turn, gone)
+            report = self._ledger.notes.for_retry(turn)
+        if self._never_forwards:
+            decision.route, decision.action = "function", Answer(report.summary)
+        else:
+            decision.action = Forward(report=report)
+
+    def _take_turn(self, decision: Decision, attempt: Attempt, gone: Callable[[], bool]) -> None:
+        turn = decision.turn
+        session = self._conversations.open(turn)
+        decision.session_name = session.name
+        was_over = attempt.errand is not None and attempt.errand.ending is not None
+        errand = attempt.errand = self._errand_for(turn, session, attempt.errand)
+        ending = None
+        try:
+            ending = Run(self.kit, errand, decision.cost, gone).finish()
+        except NeedsConfirmation as needed:
+            errand.was_held = True
+            question = confirm.question(errand, needed.calls)
+            self._ledger.holds.hold(turn.key_after(question), errand)
+            ending = Ending("confirm", question)
+        finally:
+            self._record(decision, errand)
+            if ending is None:
+                decision.route = errand.route
+                self._conversations.clear_context(turn)
+        decision.why = ending.why
+        if ending.reply is None and not self._never_forwards:
+            decision.action = self._hand_off(turn, session, errand)
+            return
+        reply = self.kit.keys.redact(ending.reply or "")
+        decision.route, decision.action = errand.route, Answer(reply)
+        self._ledger.notes.keep(turn, Report())
+        if not was_over:  # Or else the request that this one took over has saved it.
+            self._conversations.answered(turn, session, reply, errand if ending.complete else None)
+
+    def _errand_for(self, turn: Turn, session: Session, taken_over: Errand | None) -> Errand:
+        # Whatever the next message says, it is the held round's only chance.
+        held, in_time = self._ledger.holds.take(turn.session_key)
+        if taken_over:
+            return taken_over
+        errand = Errand(turn.text, session.context.turns if session.context else [])
+        if turn.skip:
+            errand.ending = Ending(turn.skip)
+        elif held and confirm.is_yes(turn.text) and in_time:
+            held.is_confirmed = True
+            return held
+        elif held and confirm.is_yes(turn.text):
+            errand.route, errand.ending = held.route, Ending("too-late", confirm.too_late(held))
+        elif held and confirm.is_no(turn.text):
+            errand.route, errand.ending = held.route, Ending("cancelled", confirm.cancelled(held))
+        return errand
+
+    def _hand_off(self, turn: Turn, session: Session, errand: Errand) -> Forward:
+        report = _report_on(errand)
+        self._ledger.notes.keep(turn, report)
+        self._conversations.clear_context(turn)
+        return Forward(session.pending, handoff.not_resent(session.pending, turn), report)
+
+    def _record(self, decision: Decision, errand: Errand) -> None:
+        decision.outcomes = outcomes = errand.take_unreported()
+        if outcomes:
+            entry = {
+                "session_key": decision.session_name,
+                "user_message": errand.text,
+                "tool_calls": [{"name": o.call.name, "arguments": o.call.arguments} for o in outcomes],
+                "tool_results": [
+                    {
+                        "name": o.call.name,
+                        "ok": o.result.ok,
+                        "result": clip(o.result.text, _HISTORY_RESULT_CHARS),
+                    }
+                    for o in outcomes
+                ],
+                "tool_rounds": len(errand.transcript.rounds),
+            }
+            self._ledger.history.add(decision.turn.caller, entry)
+
+
+def _report_on(errand: Errand) -> Report:
+    return Report(handoff.note_for(errand), handoff.summary_of(errand))
