@@ -1,0 +1,83 @@
+"""The command line. Each command is the `run` of the module with its name, imported when it is asked for."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from frouter.config import DEFAULT_PATH
+from frouter.text import printable
+from frouter.userfiles import ConfigError
+from frouter.version import VERSION
+
+EXIT_CONFIG = 78  # EX_CONFIG, which tells an init system that a restart will not help.
+_EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(argv)
+    try:
+        code: int = importlib.import_module(f"frouter.cli.{options.command or 'serve'}").run(options)
+        sys.stdout.flush()
+    except ConfigError as error:
+        print(f"frouterd: {printable(str(error))}", file=sys.stderr)
+        return EXIT_CONFIG
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except BrokenPipeError:  # As under `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return code
+
+
+def make_parser() -> argparse.ArgumentParser:
+    config_help = f"the config file (default: {DEFAULT_PATH})"
+    parser = argparse.ArgumentParser(
+        prog="frouterd",
+        description="An OpenAI-compatible proxy that runs local tools and forwards everything else. "
+        "With no command it serves, in the foreground.",
+        epilog=f"Exit status: 0 success, 1 failure, 2 wrong usage, {EXIT_CONFIG} a mistake in the config.",
+    )
+    parser.add_argument("--version", action="version", version=f"frouterd {VERSION}")
+    parser.add_argument("--config", metavar="PATH", help=config_help)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def command(name: str, summary: str, has_json: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.add_argument("--config", metavar="PATH", help=config_help, default=argparse.SUPPRESS)
+        if has_json:
+            added.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        return added
+
+    init = command("init", "write a config and starter tools, never overwriting", has_json=False)
+    init.add_argument("--listen-host", metavar="HOST", help="0.0.0.0 to serve the LAN")
+    init.add_argument("--listen-port", metavar="PORT", type=int, help="default: 18790")
+    for role in ("routing", "upstream"):
+        init.add_argument(f"--{role}-url", metavar="URL", help=f"the {role} model's base URL")
+        init.add_argument(f"--{role}-model", metavar="NAME", help="its name")
+        init.add_argument(
+            f"--{role}-key", metavar="KEY", help="its API key; '${VAR}' keeps it out of the file"
+        )
+
+    check = command("check", "validate the config and tools, then try each model")
+    check.add_argument("--offline", action="store_true", help="call no model and start no MCP server")
+
+    ask = command("ask", "send one message through the router, with no daemon")
+    ask.add_argument("text", metavar="TEXT", nargs="+", help="the message")
+
+    explain = command("explain", "show the route and calls that a message would get; runs no tool")
+    explain.add_argument("text", metavar="TEXT", nargs="+", help="the message")
+
+    evaluate = command("eval", "score the router on labelled sentences; runs no tool")
+    evaluate.add_argument(
+        "file", metavar="FILE", help='lines of {"say": ..., "calls": [{"name", "arguments"}]}'
+    )
+
+    command("stats", "sum up router.log: routes, times, tools and failures")
+
+    forget = command("forget", "drop remembered routes or sessions, also under a running daemon")
+    forget.add_argument(
+        "what", nargs="?", choices=("routes", "sessions", "all"), default="routes", help="default: routes"
+    )
+    return parser

@@ -1,0 +1,69 @@
+"""frouterd explain"""
+
+import argparse
+
+from frouter.cli import local
+from frouter.cli.home import load_config
+from frouter.loop import validate
+from frouter.models.answers import Call, Completion
+from frouter.routing.kit import Kit
+from frouter.text import Json
+
+_REASONS = {
+    "phrase": "one of the tool's phrases matches, so no model is asked",
+    "memory": "this message was completed before, so its calls are replayed",
+    "function": "the routing model proposes these calls",
+    "declined": "the routing model calls no tool",
+    "doubtful": "the routing model leans towards a call, but is less sure than routing_confidence",
+    "no-routing-model": "no phrase matches, and there is no routing model to ask",
+    "routing-error": "the routing model failed; run `frouterd check`",
+    "routing-timeout": "the routing model took longer than routing_timeout_s",
+    "bad-generation": "the routing model's call is broken or cut short",
+    "always-true": "the routing model calls no tool, and its own words are the answer",
+}
+
+
+def run(options: argparse.Namespace) -> int:
+    config, text = load_config(options), " ".join(options.text)
+    with local.running(config, local.Unlogged(config, local.to_stderr)) as service:
+        kit = service.router.kit
+        if local.needs_model(kit, text):
+            local.warm_up(kit)
+        errand, step, _ = local.first_step(kit, text)
+    proposed = isinstance(step, Completion)
+    why = errand.route if isinstance(step, Completion) else step.why
+    calls = step.calls if isinstance(step, Completion) else errand.rejected
+    report: Json = {
+        "route": errand.route if proposed or config.fr_completion_check.always_true else "upstream",
+        "why": why,
+        "reason": _REASONS.get(why, "a message of this kind is not routed"),
+        "confidence": errand.confidence,
+        "calls" if proposed else "rejected": [_describe(call, kit) for call in calls],
+    }
+    if options.json:
+        local.show_json({"calls": [], "rejected": []} | report)
+        return 0
+    local.show(f"route: {report['route']}\nwhy:   {report['reason']} ({why})")
+    if errand.confidence is not None:
+        local.show(
+            f"sure:  {errand.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}"
+        )
+    for call in calls:
+        about = _describe(call, kit)
+        remark = (
+            "not run"
+            if not proposed
+            else about["refused"] or ("asks for confirmation" if about["confirm"] else "")
+        )
+        local.show(f"call:  {call}" + (f" - {remark}" if remark else ""))
+    return 0
+
+
+def _describe(call: Call, kit: Kit) -> Json:
+    checked = validate(call, kit.tools)
+    return {
+        "name": call.name,
+        "arguments": call.arguments,
+        "confirm": call.name in kit.tools and kit.tools[call.name].confirm,
+        "refused": None if isinstance(checked, Call) else checked.value["error"],
+    }

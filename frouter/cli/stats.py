@@ -1,0 +1,86 @@
+"""frouterd stats"""
+
+import argparse
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from frouter.cli.home import load_config
+from frouter.cli.local import show, show_json
+from frouter.state.logs import LOG_NAME, RequestRecord, read_records
+from frouter.text import Json
+from frouter.userfiles import ConfigError
+
+_LOCAL_ROUTES = ("phrase", "memory", "function")
+_BAR_WIDTH = 12
+_TOP = 10
+
+
+def run(options: argparse.Namespace) -> int:
+    logs_dir = load_config(options).logs_dir
+    try:
+        summary = summarise(read_records(logs_dir))
+    except OSError as error:
+        raise ConfigError(f"{logs_dir}: {error.strerror}; run this as the daemon's user") from None
+    if options.json:
+        show_json(summary)
+    else:
+        show(_as_text(summary) if summary["requests"] else f"No requests in {logs_dir / LOG_NAME} yet.")
+    return 0
+
+
+def summarise(records: Iterable[RequestRecord]) -> Json:
+    times = defaultdict[str, list[float]](list)
+    tools, failures, errors = Counter[str](), Counter[str](), Counter[str]()
+    answered_here = 0
+    for record in records:
+        times[record.route].append(record.ms)
+        tools.update(record.tools)
+        failures.update(record.failed)
+        answered_here += record.route in _LOCAL_ROUTES and record.status == 200
+        if record.status != 200:
+            errors[f"{record.status} {record.why}"] += 1
+    requests = sum(map(len, times.values()))
+    return {
+        "requests": requests,
+        "answered_locally": answered_here,
+        "local_share": answered_here / requests if requests else 0,
+        "routes": {
+            route: {
+                "count": len(ms),
+                "p50_ms": percentile(sorted(ms), 50),
+                "p95_ms": percentile(sorted(ms), 95),
+            }
+            for route, ms in sorted(times.items(), key=lambda item: -len(item[1]))
+        },
+        "tools": dict(tools.most_common(_TOP)),
+        "tool_failures": dict(failures.most_common(_TOP)),
+        "errors": dict(errors.most_common(_TOP)),
+    }
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float:
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]
+
+
+def _as_text(summary: Json) -> str:
+    routes = summary["routes"]
+    most = max(row["count"] for row in routes.values())
+    slowest = max(row["p95_ms"] for row in routes.values())
+    lines = [f"{summary['requests']} requests, {summary['local_share']:.0%} answered locally", ""]
+    lines.append(
+        f"{'route':9}" + "".join(f"{name:>8} {'':{_BAR_WIDTH}}" for name in ("count", "p50 ms", "p95 ms"))
+    )
+    for route, row in routes.items():
+        cells = ((row["count"], most), (row["p50_ms"], slowest), (row["p95_ms"], slowest))
+        lines.append(
+            f"{route:9}" + "".join(f"{value:8.0f} {_bar(value, top):{_BAR_WIDTH}}" for value, top in cells)
+        )
+    for title, key in (("Top tools", "tools"), ("Tool failures", "tool_failures"), ("Errors", "errors")):
+        if summary[key]:
+            lines += ["", title, *(f"{count:8} {name}" for name, count in summary[key].items())]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _bar(value: float, top: float) -> str:
+    return "#" * math.ceil(_BAR_WIDTH * value / top) if top else ""

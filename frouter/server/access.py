@@ -1,0 +1,150 @@
+"""Who may call. These are decisions on an address and some headers; no socket is involved."""
+
+import contextlib
+import hmac
+import ipaddress
+import os
+import secrets
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from frouter.config import Config
+from frouter.server.errors import HttpError
+from frouter.state.store import open_private
+from frouter.text import digest, utf8
+from frouter.userfiles import ConfigError
+
+FORWARDING_HEADERS = (
+    *("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "via"),
+    *("x-real-ip", "cf-connecting-ip", "true-client-ip", "x-client-ip"),
+)
+_LAN_SUFFIXES = ("", ".local", ".lan", ".home.arpa")
+_SHORTEST_GENERATED_KEY = 16
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    """Whose sessions, retries and history these are."""
+    is_owner: bool
+
+
+@dataclass(frozen=True)
+class GeneratedKey:
+    value: str
+    place: str
+
+
+def stored_key(config: Config) -> GeneratedKey | None:
+    for path in () if config.api_keys else config.key_files:
+        if os.path.isfile(path):
+            return GeneratedKey(_read_key(path), str(path))
+    return None
+
+
+def generated_key(config: Config) -> GeneratedKey:
+    """Made once. With no place to keep it, there is a key that nobody knows."""
+    if stored := stored_key(config):
+        return stored
+    key = f"fr-{secrets.token_urlsafe(24)}"
+    for path in config.key_files:
+        with contextlib.suppress(OSError):
+            draft = path.with_suffix(".tmp")
+            with open(open_private(draft, os.O_TRUNC), "w", encoding="ascii") as file:
+                file.write(f"{key}\n")
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+            return GeneratedKey(key, str(path))
+    return GeneratedKey(key, f"no file, since {config.key_files[0]} cannot be written; set api_keys")
+
+
+def _read_key(path: Path) -> str:
+    remedy = "delete it to have a new key made"
+    try:
+        key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; give it to this user, or {remedy}") from None
+    if len(key) < _SHORTEST_GENERATED_KEY:
+        raise ConfigError(f"{path}: holds no key of {_SHORTEST_GENERATED_KEY} characters or more; {remedy}")
+    return key
+
+
+@lru_cache(maxsize=256)
+def parse_address(text: str) -> Address | None:
+    try:
+        address = ipaddress.ip_address(text.partition("%")[0])
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+class Access:
+    def __init__(self, config: Config, generated: GeneratedKey | None) -> None:
+        self._config = config
+        self._generated = generated
+        self._keys = [generated.value] if generated else config.api_keys
+        box = socket.gethostname().lower()
+        names = {box, *(box.partition(".")[0] + suffix for suffix in _LAN_SUFFIXES)}
+        self._hosts = {"localhost", *names, *map(_host_name, config.allowed_hosts)}
+        self._origins = {origin.lower().rstrip("/") for origin in config.cors_origins}
+
+    def admit(self, peer: str, headers: Mapping[str, str]) -> Caller:
+        """Raises `HttpError`. `headers` has lower-case names."""
+        key = self._valid_key(headers)
+        forwarded = any(name in headers for name in FORWARDING_HEADERS)
+        address = None if forwarded else parse_address(peer)
+        is_owner = address is not None and address.is_loopback
+        if key is None:
+            self._refuse_web_pages(headers)
+            is_trusted = is_owner or (
+                address and any(address in net for net in self._config.trusted_networks)
+            )
+            if self._config.api_keys or not is_trusted:
+                raise self._key_needed()
+        if key and self._config.api_keys:
+            return Caller(f"key {digest(key)}", is_owner)
+        # Everyone shares the generated key, so behind a proxy only its word tells them apart.
+        last_hop = headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
+        return Caller(f"{peer} for {last_hop[:64]}" if last_hop else peer, is_owner)
+
+    def cors_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        origin = headers.get("origin", "")
+        if origin.lower() not in self._origins:
+            return {}
+        return {"Access-Control-Allow-Origin": origin, "Access-Control-Expose-Headers": "*", "Vary": "Origin"}
+
+    def _valid_key(self, headers: Mapping[str, str]) -> str | None:
+        scheme, _, given = headers.get("authorization", "").strip().partition(" ")
+        offered = utf8(given.strip() if scheme.lower() == "bearer" else "")
+        matches = [key for key in self._keys if hmac.compare_digest(utf8(key), offered)]
+        return matches[0] if matches else None
+
+    def _refuse_web_pages(self, headers: Mapping[str, str]) -> None:
+        """A page can reach us under its own name (DNS rebinding), or post blindly from its own origin."""
+        host = _host_name(headers.get("host", "localhost"))
+        if host not in self._hosts and parse_address(host) is None:
+            raise HttpError(
+                403, "foreign-host", "This Host is not allowed. Add it to allowed_hosts, or send an API key."
+            )
+        if "origin" in headers and not self.cors_headers(headers):
+            raise foreign_origin()
+
+    def _key_needed(self) -> HttpError:
+        where = f"It is on the box, in {self._generated.place}" if self._generated else "Use one of api_keys"
+        message = f'A valid API key is needed, as "Authorization: Bearer KEY". {where}.'
+        return HttpError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
+
+
+def foreign_origin() -> HttpError:
+    return HttpError(403, "foreign-origin", "This Origin is not allowed. Add it to cors_origins.")
+
+
+def _host_name(host: str) -> str:
+    host = host.strip().lower()
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")

@@ -1,0 +1,28 @@
+"""Refusals, in OpenAI's shape."""
+
+from collections.abc import Mapping
+
+from frouter.text import encode
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.headers = dict(headers or {})
+
+    @property
+    def body(self) -> bytes:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return encode({"error": {"message": str(self), "type": kind, "param": None, "code": self.code}})
+
+
+def bad_request(message: str) -> HttpError:
+    return HttpError(400, "bad-request", message)
+
+
+def busy(what: str) -> HttpError:
+    return HttpError(503, "busy", f"Too many {what} at once. Try again in a moment.", {"Retry-After": "1"})

@@ -1,0 +1,96 @@
+"""Reading a request's body, strictly and within limits."""
+
+import io
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from frouter.server.errors import HttpError, bad_request, busy
+
+MAX_BODY_BYTES = 32 * 2**20
+MAX_BYTES_IN_FLIGHT = 48 * 2**20
+
+_UNMETERED_BYTES = 64 * 1024  # So that big uploads cannot shut out a short command.
+_PIECE_BYTES = 256 * 1024
+_MAX_LINE_BYTES = 1024
+_MAX_TRAILERS = 32
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
+
+
+class Budget:
+    """The bytes of request bodies that are in memory at once."""
+
+    def __init__(self, limit: int = MAX_BYTES_IN_FLIGHT) -> None:
+        self._free = limit
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def claim(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that grows the claim to a body size, or raises `HttpError`."""
+        held = 0
+
+        def grow_to(size: int) -> None:
+            nonlocal held
+            more = size - _UNMETERED_BYTES - held
+            if more > 0:
+                with self._lock:
+                    if more > self._free:
+                        raise busy("large requests")
+                    self._free -= more
+                held += more
+
+        try:
+            yield grow_to
+        finally:
+            with self._lock:
+                self._free += held
+
+
+def declared_length(headers: Mapping[str, str]) -> int | None:
+    """None for a chunked body. Repeated headers come joined by commas, and so are refused."""
+    length, coding = headers.get("content-length"), headers.get("transfer-encoding")
+    if headers.get("content-encoding", "identity").lower() != "identity":
+        raise HttpError(
+            415, "compressed-body", "Compressed bodies are not read. Send it without Content-Encoding."
+        )
+    if coding is not None:
+        if coding.strip().lower() != "chunked" or length is not None:
+            raise bad_request('Send either Content-Length or "Transfer-Encoding: chunked".')
+        return None
+    if length is not None and not re.fullmatch(r"[0-9]{1,19}", length.strip()):
+        raise bad_request("Content-Length must be one whole number.")
+    return _within_limit(int(length or 0))
+
+
+def read_body(stream: io.BufferedIOBase, length: int | None, grow_to: Callable[[int], None]) -> bytes:
+    """The claim grows with what has arrived, so that a mere promise of bytes takes nothing from others."""
+    body = io.BytesIO()
+    for size in _chunk_sizes(stream) if length is None else [length]:
+        end = _within_limit(body.tell() + size)
+        while missing := end - body.tell():
+            piece = stream.read(min(missing, _PIECE_BYTES))
+            if not piece:
+                raise bad_request("The body ended early. Send all of it.")
+            grow_to(body.tell() + len(piece))
+            body.write(piece)
+    return body.getvalue()
+
+
+def _chunk_sizes(stream: io.BufferedIOBase) -> Iterator[int]:
+    while line := _CHUNK_SIZE.fullmatch(stream.readline(_MAX_LINE_BYTES)):
+        if size := int(line[1], 16):
+            yield size
+            if stream.read(2) == b"\r\n":
+                continue
+        elif any(stream.readline(_MAX_LINE_BYTES) == b"\r\n" for _ in range(_MAX_TRAILERS)):
+            return
+        break
+    raise bad_request("The chunked body is malformed. Check its chunk sizes and line ends.")
+
+
+def _within_limit(size: int) -> int:
+    if size > MAX_BODY_BYTES:
+        message = f"The body is over {MAX_BODY_BYTES // 2**20} MB. Send fewer or smaller images."
+        raise HttpError(413, "too-large", message)
+    return size
