@@ -1,0 +1,133 @@
+"""A round with a `confirm` tool waits for a plain yes from the same session."""
+
+import pytest
+from fake_model import Says, calls, done
+from harness import FROUTERD, ROUTE, assistant, text_of, user, wait_until
+
+from frouter.routing.confirm import is_no, is_yes
+
+DELAY = {"type": "object", "properties": {"minutes": {"type": "integer"}}}
+RAN = ['reboot {"minutes":5}']
+
+
+@pytest.fixture
+def box(box, routing):
+    box.tool("clock")
+    box.tool("reboot", parameters=DELAY, confirm=True, phrases=["reboot in {minutes}"], reply="Rebooting.")
+    return box
+
+
+@pytest.mark.parametrize(
+    "text", ["yes", "Yes.", " YES! ", "ok", "yes, please", "ｙｅｓ", "是", "好的。", "确认！"]
+)
+def test_a_plain_yes(text):
+    assert is_yes(text) and not is_no(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["yes?", "是吗", "是？", "yes but later", "no", "not yes", "不是", "yesterday", "", "."]
+)
+def test_anything_else_is_no_yes(text):
+    assert not is_yes(text)
+
+
+def test_the_whole_round_is_held_and_the_loop_resumes_on_yes(box, routing):
+    routing.script(Says(calls=(("clock", {}), ("reboot", {"minutes": "5"}))), done("Going down."))
+    question = text_of(box.start().chat("note the time and restart soon", "s"))
+    assert "clock({})" in question and 'reboot({"minutes":5})' in question
+    assert box.runs == []
+    assert text_of(box.chat("yes", "s")) == "Going down."
+    assert box.runs == ["clock {}", *RAN]
+    assert "yes" not in [message["content"] for message in routing.requests[-1].messages]
+
+
+def test_a_phrase_does_not_get_around_it_and_it_runs_once(box):
+    box.start(routing=None).chat("reboot in 5", "s")
+    assert box.runs == []
+    response = box.chat("yes", "s")
+    assert (text_of(response), response.headers[ROUTE]) == ("Rebooting.", "phrase")
+    box.chat("yes", "s")
+    assert box.runs == RAN
+
+
+def test_a_confirmed_route_is_not_remembered(box, routing):
+    routing.script(calls("reboot", minutes=5), "TASK_COMPLETE")
+    box.start().chat("restart soon", "one")
+    assert text_of(box.chat("yes", "one")) == "Rebooting."
+    assert box.chat("restart soon", "two").headers[ROUTE] == "upstream"
+    assert box.runs == RAN
+
+
+def test_each_round_needs_its_own_yes(box, routing):
+    routing.script(calls("reboot", minutes=5), "TASK_INCOMPLETE", calls("reboot", minutes=1))
+    box.start().chat("restart twice", "s")
+    assert 'reboot({"minutes":1})' in text_of(box.chat("yes", "s"))
+    assert box.runs == RAN
+
+
+def test_a_yes_from_anywhere_else_runs_nothing(box):
+    mine, theirs = ({"Authorization": f"Bearer {key}"} for key in ("key-one", "key-two"))
+    box.start(api_keys=["key-one", "key-two"]).chat("reboot in 5", "s", mine)
+    box.chat("yes", "other", mine)
+    box.chat("yes", None, mine)
+    box.chat("yes", "s", theirs)
+    box.chat("yes", "s", {**mine, "X-OpenWebUI-Task": "title"})
+    box.chat([user("yes"), assistant("..."), {"role": "tool", "content": "yes"}], "s", mine)
+    assert box.runs == []
+    box.chat("yes", "s", mine)
+    assert box.runs == RAN
+
+
+@pytest.mark.parametrize("between", [{"said": "no"}, {"said": "what?"}, {"said": "yes", "model": "upstream"}])
+def test_only_the_next_message_can_confirm(box, between):
+    box.start().chat("reboot in 5", "s")
+    box.chat(session="s", **between)
+    box.chat("yes", "s")
+    assert box.runs == []
+
+
+def test_a_conversation_without_an_id_confirms_by_its_history(box):
+    question = text_of(box.start().chat("reboot in 5"))
+    box.chat([user("reboot in 6"), assistant(question), user("yes")])
+    assert box.runs == []
+    box.chat([user("reboot in 5"), assistant(question), user("yes")])
+    assert box.runs == RAN
+
+
+def test_a_restart_forgets_the_round(box):
+    box.start().chat("reboot in 5", "s")
+    box.restart().chat("yes", "s")
+    assert box.runs == []
+
+
+def test_a_late_yes_runs_nothing(box):
+    hurried = (
+        "import sys, frouter.cli, frouter.routing.confirm as c; c.HOLD_S = 0; sys.exit(frouter.cli.main())"
+    )
+    box.configure()
+    box.environment["PYTHONPATH"] = FROUTERD[1].removesuffix("frouterd.py")
+    box.launch(command=[FROUTERD[0], "-c", hurried]).chat("reboot in 5", "s")
+    assert "too late" in text_of(box.chat("yes", "s"))
+    assert box.runs == []
+
+
+def test_a_question_that_never_arrived_cannot_be_confirmed(box, routing):
+    client = box.start().connect()
+
+    def after_the_client_left(_):
+        client.close()
+        return calls("reboot", minutes=5)
+
+    routing.script(after_the_client_left)
+    body = b'{"messages":[{"role":"user","content":"restart"}],"user":"s"}'
+    client.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+    wait_until(lambda: "status=499" in box.log)
+    box.chat("yes", "s")
+    assert box.runs == []
+
+
+def test_a_chinese_message_is_asked_in_chinese(box, routing):
+    routing.script(calls("reboot", minutes=5), "TASK_COMPLETE")
+    assert "确认" in text_of(box.start().chat("五分钟后重启", "s"))
+    box.chat("是的", "s")
+    assert box.runs == RAN

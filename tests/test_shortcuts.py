@@ -1,0 +1,185 @@
+"""Answers with no model call, or with fewer: phrases, remembered routes and reply templates."""
+
+import pytest
+from fake_model import Says, calls, done
+from harness import LAMP, ROUTE, text_of
+
+NOTE = {"type": "object", "properties": {"text": {"type": "string"}, "ink": {"enum": ["red", "blue"]}}}
+
+
+@pytest.fixture
+def box(box):
+    box.tool("lamp", parameters=LAMP, phrases=["lamp {on}"], reply="Lamp: {on}.")
+    box.tool("gauge", "cat level", phrases=["read the gauge"])
+    box.tool("meter", "cat level", reply="It reads {result}.")
+    box.tool("note", parameters=NOTE)
+    (box.home / "level").write_text("1")
+    return box
+
+
+def route_of(response):
+    return response.headers[ROUTE]
+
+
+def test_a_phrase_with_a_reply_works_with_both_models_down(box, routing, upstream):
+    routing.stop()
+    upstream.stop()
+    response = box.start(wait_for_model=False).chat("Lamp ON!")
+    assert (text_of(response), route_of(response)) == ("Lamp: true.", "phrase")
+    assert box.runs == ['lamp {"on":true}']
+
+
+def test_a_phrase_turn_is_complete_and_leaves_its_context(box, routing):
+    box.start(fr_completion_check={"mode": "strict"}).chat("lamp on", "s")
+    assert routing.requests == []
+    box.chat("again", "s")
+    assert [m["role"] for m in routing.requests[0].messages] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
+
+
+def test_a_phrase_without_a_reply_is_worded_by_a_model_that_cannot_act(box, routing):
+    routing.script(calls("lamp", on=True), done("It is 1."))
+    assert text_of(box.start().chat("read the gauge")) == "It is 1."
+    assert box.runs == ["gauge {}"]
+
+
+def test_a_script_can_word_its_own_reply(box):
+    (box.home / "level").write_text('{"reply": "Half full."}')
+    assert text_of(box.start(routing=None).chat("read the gauge")) == "Half full."
+
+
+def test_a_phrase_that_fails_is_handed_off_with_the_failure(box, routing, upstream):
+    (box.home / "level").unlink()
+    assert route_of(box.start().chat("read the gauge")) == "upstream"
+    assert "Exit status 1" in upstream.requests[0].messages[-1]["content"]
+    assert routing.requests == []
+
+
+def test_a_template_skips_the_wording_round_but_not_the_check(box, routing):
+    routing.script(Says(calls=(("lamp", {"on": True}), ("meter", {}))), "TASK_COMPLETE")
+    assert text_of(box.start().chat("light and reading")) == "Lamp: true. It reads 1."
+    assert [seen.body.get("tool_choice") for seen in routing.requests] == [None, "none"]
+
+
+def test_an_incomplete_verdict_on_a_template_resumes_the_loop_without_the_check(box, routing):
+    routing.script(calls("lamp", on=True), "TASK_INCOMPLETE", calls("meter"), "TASK_COMPLETE")
+    assert text_of(box.start().chat("light, then reading")) == "Lamp: true. It reads 1."
+    assert [m["role"] for m in routing.requests[2].messages] == ["system", "user", "assistant", "tool"]
+
+
+def test_the_prefix_is_the_same_in_every_call(box, routing):
+    routing.script(calls("gauge"), "It is 1.", "TASK_COMPLETE")
+    box.start().chat("how full?", "s")
+    box.chat("tell me a story", "s")
+    everything = routing.warm_ups + routing.requests
+    assert len(everything) == 5
+    assert len({repr((seen.messages[0], seen.body["tools"])) for seen in everything}) == 1
+
+
+def test_a_remembered_route_really_runs_needs_no_model_and_survives_a_restart(box, routing):
+    routing.script(calls("gauge"), done("It is 1."))
+    box.start().chat("How full is it")
+    response = box.restart().chat("how full is it.")
+    assert (text_of(response), route_of(response)) == ("It is 1.", "memory")
+    assert (box.runs, len(routing.requests)) == (["gauge {}"] * 2, 2)
+
+
+def test_a_changed_result_is_worded_anew_by_the_model(box, routing):
+    routing.script(calls("gauge"), done("It is 1."), done("It is 2."))
+    box.start().chat("how full?")
+    (box.home / "level").write_text("2")
+    assert text_of(box.chat("how full?")) == "It is 2."
+    assert (box.runs, routing.requests[-1].messages[-1]["content"]) == (["gauge {}"] * 2, "2")
+
+
+def test_a_changed_result_goes_into_the_template(box, routing):
+    routing.script(calls("meter"), "TASK_COMPLETE")
+    box.start().chat("reading?")
+    (box.home / "level").write_text("2")
+    assert (text_of(box.chat("reading?")), len(routing.requests)) == ("It reads 2.", 2)
+
+
+def test_a_later_step_is_replayed_only_after_the_same_results(box, routing):
+    routing.script(calls("gauge"), calls("note", text="low"), done("Noted."), done("Nothing to note."))
+    box.start().chat("note it if low")
+    assert text_of(box.chat("note it if low")) == "Noted."
+    (box.home / "level").write_text("9")
+    assert text_of(box.chat("note it if low")) == "Nothing to note."
+    assert box.runs == ["gauge {}", 'note {"text":"low"}'] * 2 + ["gauge {}"]
+
+
+def test_again_is_remembered_only_in_its_own_context(box, routing):
+    routing.script(calls("lamp", on=True), "TASK_COMPLETE")
+    box.start()
+    for session, first, expected in (
+        ("a", "lamp on", "function"),
+        ("b", "lamp off", "upstream"),
+        ("c", "lamp on", "memory"),
+    ):
+        box.chat(first, session)
+        assert route_of(box.chat("again", session)) == expected
+    assert route_of(box.chat("again", "fresh")) == "upstream"
+
+
+@pytest.mark.parametrize(
+    ("again", "route"),
+    [("WRITE Rose in RED", "memory"), ("write rose in red", "upstream"), ("write Rose in red?", "upstream")],
+)
+def test_which_messages_are_the_same(box, routing, again, route):
+    routing.script(calls("note", text="Rose", ink="red"), done())
+    box.start().chat("write Rose in red")
+    assert route_of(box.chat(again)) == route
+
+
+def test_a_failure_forgets_the_route(box, routing):
+    routing.script(calls("gauge"), done("It is 1."), "It broke.")
+    box.start().chat("how full?")
+    (box.home / "level").unlink()
+    assert route_of(box.chat("how full?")) == "upstream"
+    box.chat("how full?")
+    assert box.runs == ["gauge {}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "script"),
+    [
+        ({}, [calls("gauge"), "It is 1.\nTASK_INCOMPLETE"]),
+        ({}, [calls("note", ink="green"), calls("note", ink="red"), done()]),
+        ({"route_memory": {"enabled": False}}, [calls("gauge"), done()]),
+        ({"fr_completion_check": {"always_true": True}}, [calls("gauge"), done()]),
+    ],
+)
+def test_what_is_not_remembered(box, routing, settings, script):
+    routing.script(*script)
+    box.start(**settings).chat("do it")
+    box.chat("do it")
+    assert len(box.runs) == 1
+
+
+@pytest.mark.parametrize("change", ["nothing", "tools", "model", "guard", "check"])
+def test_a_route_belongs_to_the_settings_it_was_made_under(box, routing, change):
+    routing.script(calls("gauge"), done())
+    box.start().chat("how full?")
+    if change == "tools":
+        box.tool("fan")
+    changes = {
+        "model": {"routing": {"base_url": routing.url, "model": "other"}},
+        "guard": {"routing_confidence": 0.5},
+        "check": {"fr_completion_check": {"mode": "strict"}},
+    }
+    box.configure(**changes.get(change, {}))
+    box.reload()
+    assert route_of(box.chat("how full?")) == ("memory" if change == "nothing" else "upstream")
+
+
+def test_memory_drops_the_route_used_longest_ago(box, routing):
+    routing.script(*[calls("gauge"), done()] * 3)
+    box.start(route_memory={"max_entries": 2})
+    routes = [route_of(box.chat(said)) for said in ("one", "two", "one", "three", "one", "two")]
+    assert routes == ["function", "function", "memory", "function", "memory", "upstream"]
