@@ -1,6 +1,7 @@
 """The tool packs, against stand-in commands on a PATH that cannot reach the real ones."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from harness import ROOT, ROUTE, text_of
 
-PACKS = Path(__file__).parent.parent / "contrib" / "packs"
+PACKS = ROOT / "contrib" / "packs"
 HOSTILE = ["-f", "--help", "", "a b", "a;reboot", "$(reboot)", "`reboot`", "a\nb", "*", "../x", 'a"b', "a\\"]
 TABLET = "aa:bb:cc:00:00:01"
 LEASES = f"""\
@@ -38,7 +40,7 @@ print(json.dumps(value).strip('"'))
 """
 
 
-class Box:
+class FakeSystem:
     """A PATH with a few text tools, and stand-ins that record their calls."""
 
     def __init__(self, folder, busybox=None):
@@ -99,69 +101,69 @@ def skip_if_standalone(*shell):
 
 
 @pytest.fixture(params=["sh", "busybox"])
-def box(request, tmp_path):
+def fake(request, tmp_path):
     program = shutil.which(request.param) or pytest.skip(f"{request.param} is not installed")
     if request.param == "sh":
         skip_if_standalone(program)
-        return Box(tmp_path)
+        return FakeSystem(tmp_path)
     skip_if_standalone(program, "sh")
-    return Box(tmp_path, busybox=program)
+    return FakeSystem(tmp_path, busybox=program)
 
 
-def test_service_status(box):
-    assert box.reply("service_status", name="nginx") == "nginx is running."
-    box.stand_in("systemctl", "lots of text", then="exit 3")
-    assert box.reply("service_status", name="nginx.service") == "nginx.service is not running."
-    box.stand_in("systemctl", then="exit 4")
-    assert "cannot tell" in box.failure("service_status", name="nginx")
-    assert box.calls == ["systemctl status nginx.service"] * 3
+def test_service_status(fake):
+    assert fake.reply("service_status", name="nginx") == "nginx is running."
+    fake.stand_in("systemctl", "lots of text", then="exit 3")
+    assert fake.reply("service_status", name="nginx.service") == "nginx.service is not running."
+    fake.stand_in("systemctl", then="exit 4")
+    assert "cannot tell" in fake.failure("service_status", name="nginx")
+    assert fake.calls == ["systemctl status nginx.service"] * 3
 
 
-def test_services_without_systemd(box):
-    (box.bin / "systemctl").unlink()
-    assert box.reply("service_status", name="nginx") == "nginx is running."
-    assert box.reply("service_restart", name="nginx") == "Restarted nginx."
-    assert box.calls == ["service nginx status", "sudo -n service nginx restart", "service nginx restart"]
+def test_services_without_systemd(fake):
+    (fake.bin / "systemctl").unlink()
+    assert fake.reply("service_status", name="nginx") == "nginx is running."
+    assert fake.reply("service_restart", name="nginx") == "Restarted nginx."
+    assert fake.calls == ["service nginx status", "sudo -n service nginx restart", "service nginx restart"]
 
 
-def test_restart_reaches_only_services(box):
-    box.reply("service_restart", name="poweroff.target")
-    assert box.calls[-1] == "systemctl restart poweroff.target.service"
+def test_restart_reaches_only_services(fake):
+    fake.reply("service_restart", name="poweroff.target")
+    assert fake.calls[-1] == "systemctl restart poweroff.target.service"
 
 
-def test_only_other_users_than_root_need_sudo(box):
-    box.reply("reboot")
-    box.script("id", "echo 0")
-    box.reply("reboot")
-    assert box.calls == ["sudo -n reboot", "reboot", "reboot"]
+def test_only_other_users_than_root_need_sudo(fake):
+    fake.reply("reboot")
+    fake.script("id", "echo 0")
+    fake.reply("reboot")
+    assert fake.calls == ["sudo -n reboot", "reboot", "reboot"]
 
 
 @pytest.mark.parametrize(
     "tool", ["reboot", "service_restart", "wan_status", "guest_wifi", "pause_internet", "resume_internet"]
 )
-def test_a_refusal_by_sudo_is_a_failure(box, tool):
-    box.stand_in("sudo", then="echo a password is required >&2; exit 1")
-    assert "password" in box.failure(tool, name="nginx", state="on", device="kids-tablet")
+def test_a_refusal_by_sudo_is_a_failure(fake, tool):
+    fake.stand_in("sudo", then="echo a password is required >&2; exit 1")
+    assert "password" in fake.failure(tool, name="nginx", state="on", device="kids-tablet")
 
 
-def test_temperature(box):
-    sensor = box.folder / "temp"
-    box.env["TEMPERATURE_FILE"] = str(sensor)
-    assert "no sensor" in box.failure("cpu_temperature")
+def test_temperature(fake):
+    sensor = fake.folder / "temp"
+    fake.env["TEMPERATURE_FILE"] = str(sensor)
+    assert "no sensor" in fake.failure("cpu_temperature")
     sensor.write_text("48312\n")
-    assert box.reply("cpu_temperature") == "The CPU is at 48.3 °C."
+    assert fake.reply("cpu_temperature") == "The CPU is at 48.3 °C."
 
 
-def test_addresses(box):
-    assert box.reply("ip_addresses") == "This box has no network address."
-    box.stand_in(
+def test_addresses(fake):
+    assert fake.reply("ip_addresses") == "This box has no network address."
+    fake.stand_in(
         "ip",
         "1: lo    inet 127.0.0.1/8 scope host lo\\       valid_lft forever\n"
         "2: eth0    inet 192.168.1.5/24 brd 192.168.1.255 scope global eth0\\       valid_lft forever\n"
         "2: eth0    inet6 fd00::5/64 scope global \\       valid_lft forever\n"
         "2: eth0    inet6 fe80::5/64 scope link \\       valid_lft forever\n",
     )
-    assert box.reply("ip_addresses").splitlines()[1:] == ["- eth0: 192.168.1.5", "- eth0: fd00::5"]
+    assert fake.reply("ip_addresses").splitlines()[1:] == ["- eth0: 192.168.1.5", "- eth0: fd00::5"]
 
 
 @pytest.mark.parametrize(
@@ -172,44 +174,44 @@ def test_addresses(box):
     ],
     ids=["iputils", "busybox"],
 )
-def test_ping(box, summary):
-    box.stand_in("ping", summary)
-    assert box.reply("ping_host", host="nas") == "nas answered 2 of 3 pings, in 1.5 ms on average."
-    assert box.calls == ["ping -c 3 -W 2 nas"]
+def test_ping(fake, summary):
+    fake.stand_in("ping", summary)
+    assert fake.reply("ping_host", host="nas") == "nas answered 2 of 3 pings, in 1.5 ms on average."
+    assert fake.calls == ["ping -c 3 -W 2 nas"]
 
 
-def test_ping_tells_silence_from_an_error(box):
-    box.stand_in("ping", "3 packets transmitted, 0 packets received, 100% packet loss", then="exit 1")
-    assert box.reply("ping_host", host="nas") == "nas does not answer."
-    box.stand_in("ping", "ping: bad address 'nas'", then="exit 1")
-    assert "bad address" in box.failure("ping_host", host="nas")
+def test_ping_tells_silence_from_an_error(fake):
+    fake.stand_in("ping", "3 packets transmitted, 0 packets received, 100% packet loss", then="exit 1")
+    assert fake.reply("ping_host", host="nas") == "nas does not answer."
+    fake.stand_in("ping", "ping: bad address 'nas'", then="exit 1")
+    assert "bad address" in fake.failure("ping_host", host="nas")
 
 
 @pytest.mark.parametrize(
     "tool", ["service_status", "service_restart", "ping_host", "pause_internet", "resume_internet"]
 )
-def test_a_hostile_name_runs_nothing(box, tool):
+def test_a_hostile_name_runs_nothing(fake, tool):
     for text in HOSTILE:
-        assert box.failure(tool, name=text, host=text, device=text) == f"not a valid name: {text}\n"
-    assert box.calls == []
+        assert fake.failure(tool, name=text, host=text, device=text) == f"not a valid name: {text}\n"
+    assert fake.calls == []
 
 
-def test_connected_devices(box):
-    assert box.reply("connected_devices").splitlines()[1:] == [
+def test_connected_devices(fake):
+    assert fake.reply("connected_devices").splitlines()[1:] == [
         "- aa:bb:cc:00:00:02 (192.168.1.21)",
         "- Kids-Tablet (192.168.1.20)",
     ]
-    box.leases.write_text("")
-    assert box.reply("connected_devices") == "No device holds a DHCP lease."
-    box.leases.unlink()
-    assert "leases" in box.failure("connected_devices")
+    fake.leases.write_text("")
+    assert fake.reply("connected_devices") == "No device holds a DHCP lease."
+    fake.leases.unlink()
+    assert "leases" in fake.failure("connected_devices")
 
 
-def test_any_device_name_gives_valid_json(box):
+def test_any_device_name_gives_valid_json(fake):
     name = '","error":"\\n$(reboot)%s平板\\'
-    box.leases.write_text(f"0 {TABLET} 192.168.1.20 \x1b{name} *\n", encoding="utf-8")
-    assert box.reply("connected_devices").splitlines()[1:] == [f"- {name} (192.168.1.20)"]
-    assert box.calls == []
+    fake.leases.write_text(f"0 {TABLET} 192.168.1.20 \x1b{name} *\n", encoding="utf-8")
+    assert fake.reply("connected_devices").splitlines()[1:] == [f"- {name} (192.168.1.20)"]
+    assert fake.calls == []
 
 
 @pytest.mark.parametrize(
@@ -220,16 +222,16 @@ def test_any_device_name_gives_valid_json(box):
         ({"up": False}, "down"),
     ],
 )
-def test_wan_status(box, status, reply):
-    box.stand_in("ubus", json.dumps(status))
-    assert box.reply("wan_status") == f"The WAN link is {reply}."
-    assert box.calls[-1] == "ubus call network.interface.wan status"
+def test_wan_status(fake, status, reply):
+    fake.stand_in("ubus", json.dumps(status))
+    assert fake.reply("wan_status") == f"The WAN link is {reply}."
+    assert fake.calls[-1] == "ubus call network.interface.wan status"
 
 
 @pytest.mark.parametrize(("state", "disabled"), [("on", 0), ("off", 1)])
-def test_guest_wifi_changes_every_guest_interface_and_no_other(box, state, disabled):
-    assert box.reply("guest_wifi", state=state) == f"Guest Wi-Fi is {state}."
-    assert box.calls[2:] == [
+def test_guest_wifi_changes_every_guest_interface_and_no_other(fake, state, disabled):
+    assert fake.reply("guest_wifi", state=state) == f"Guest Wi-Fi is {state}."
+    assert fake.calls[2:] == [
         f"uci set wireless.guest.disabled={disabled}",
         f"uci set wireless.@wifi-iface[3].disabled={disabled}",
         "uci commit wireless",
@@ -237,34 +239,34 @@ def test_guest_wifi_changes_every_guest_interface_and_no_other(box, state, disab
     ]
 
 
-def test_guest_wifi_needs_a_guest_network(box):
-    box.stand_in("uci", "wireless.default_radio0.network='lan'\n")
-    assert "named guest" in box.failure("guest_wifi", state="off")
-    assert box.calls[-1] == "uci show wireless"
+def test_guest_wifi_needs_a_guest_network(fake):
+    fake.stand_in("uci", "wireless.default_radio0.network='lan'\n")
+    assert "named guest" in fake.failure("guest_wifi", state="off")
+    assert fake.calls[-1] == "uci show wireless"
 
 
 @pytest.mark.parametrize("device", ["kids-tablet", "192.168.1.20", TABLET.upper()])
-def test_pause_and_resume(box, device):
+def test_pause_and_resume(fake, device):
     for tool, verb in (("pause_internet", "add"), ("resume_internet", "delete")):
-        assert device in box.reply(tool, device=device)
-        ruleset = (box.folder / "ruleset").read_text()
+        assert device in fake.reply(tool, device=device)
+        ruleset = (fake.folder / "ruleset").read_text()
         assert ruleset.endswith(f"{verb} element inet frouter paused {{ {TABLET} }}\n")
 
 
-def test_pause_needs_a_known_device(box):
-    assert "no device called kids" in box.failure("pause_internet", device="kids")
-    assert box.calls == []
+def test_pause_needs_a_known_device(fake):
+    assert "no device called kids" in fake.failure("pause_internet", device="kids")
+    assert fake.calls == []
 
 
-def test_the_root_script_checks_its_own_arguments(box):
+def test_the_root_script_checks_its_own_arguments(fake):
     macs = [*HOSTILE, f"{TABLET} }}; flush ruleset", f"{TABLET}\n{TABLET}"]
     for arguments in [[], ["wan", "x"], ["guest-"], ["pause"], *(["pause", mac] for mac in macs)]:
-        assert box.sh(PACKS / "openwrt/frouter-openwrt", *arguments).returncode == 1
-    assert box.calls == []
+        assert fake.sh(PACKS / "openwrt/frouter-openwrt", *arguments).returncode == 1
+    assert fake.calls == []
 
 
 @pytest.fixture
-def plug(box):
+def plug(fake):
     class Tasmota(BaseHTTPRequestHandler):
         def do_GET(self):
             server.paths.append(self.path)
@@ -272,29 +274,65 @@ def plug(box):
             self.end_headers()
             self.wfile.write(server.answer)
 
-    if not (box.bin / "wget").exists():
+    if not (fake.bin / "wget").exists():
         pytest.skip("wget is not installed")
     with HTTPServer(("127.0.0.1", 0), Tasmota) as server:
         server.paths, server.status, server.answer = [], 200, b'{"POWER":"ON"}'
-        box.env["PLUG_URL"] = f"http://127.0.0.1:{server.server_port}/"
+        fake.env["PLUG_URL"] = f"http://127.0.0.1:{server.server_port}/"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
 
 
-def test_plug(box, plug):
-    assert box.reply("plug", action="on") == "The plug is on."
+def test_plug(fake, plug):
+    assert fake.reply("plug", action="on") == "The plug is on."
     plug.answer = b'{"POWER":"OFF"}'
-    assert box.reply("plug", action="off") == box.reply("plug", action="status") == "The plug is off."
+    assert fake.reply("plug", action="off") == fake.reply("plug", action="status") == "The plug is off."
     assert plug.paths == ["/cm?cmnd=Power%20on", "/cm?cmnd=Power%20off", "/cm?cmnd=Power"]
 
 
-def test_plug_failures(box, plug):
-    assert "action must be" in box.failure("plug", action="on;Reset 1")
+def test_plug_failures(fake, plug):
+    assert "action must be" in fake.failure("plug", action="on;Reset 1")
     assert plug.paths == []
     plug.answer = b'{"WARNING":"Need user=<username>&password=<password>"}'
-    assert "Need user" in box.failure("plug", action="on")
+    assert "Need user" in fake.failure("plug", action="on")
     plug.status = 500
-    assert "does not answer" in box.failure("plug", action="on")
-    del box.env["PLUG_URL"]
-    assert "set PLUG_URL" in box.failure("plug", action="on")
+    assert "does not answer" in fake.failure("plug", action="on")
+    del fake.env["PLUG_URL"]
+    assert "set PLUG_URL" in fake.failure("plug", action="on")
+
+
+@pytest.fixture
+def packed(box, fake, plug):
+    """A daemon with no models, and the starter tools and every pack added as the manual says."""
+    folders = [ROOT / "frouter" / "starter", *filter(Path.is_dir, PACKS.iterdir())]
+    box.configure(routing=None, upstream=None)
+    (box.home / "functions.jsonl").write_bytes(
+        b"".join((f / "functions.jsonl").read_bytes() for f in folders)
+    )
+    for folder in folders:
+        shutil.copytree(folder / "scripts", box.home / "scripts", dirs_exist_ok=True)
+    (box.home / "temp").write_text("48000\n")
+    fake.stand_in("ping", "3 packets transmitted, 0 received")
+    fake.stand_in("ubus", '{"up": true}')
+    box.environment |= fake.env | {"TEMPERATURE_FILE": "temp"}
+    return box.launch(wait_for_model=False)
+
+
+@pytest.mark.parametrize("fake", ["sh"], indirect=True)
+def test_each_example_in_the_manual_works_through_the_daemon(packed, fake):
+    manual = (ROOT / "docs" / "packs.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\|[^|]*\| `(\w+)` \| (.+?) \|( yes)? \|( yes)? \|$", manual)
+    assert {row[0] for row in rows} == {script.stem for script in PACKS.glob("*/scripts/[!_]*.sh")}
+
+    for tool, say, asks_first, needs_root in rows:
+        fake.log.write_text("")
+        response = packed.chat(say, session=tool)
+        assert response.headers[ROUTE] == "phrase", say
+        if asks_first:
+            assert tool in text_of(response) and fake.calls == []
+            response = packed.chat("yes", session=tool)
+        (result,) = packed.get("/v1/tool_history?limit=1").json()["entries"][0]["tool_results"]
+        assert text_of(response) == json.loads(result["result"])["reply"], say
+        assert result["name"] == tool
+        assert any(call.startswith("sudo") for call in fake.calls) == bool(needs_root)
