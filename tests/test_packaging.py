@@ -1,0 +1,75 @@
+"""The zipapp and the wheel, used away from the checkout. Building either needs a package index."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+QUESTION = "how much disk space is free?"
+ANSWER = "is free on the disk"
+
+
+def build(*arguments):
+    env = os.environ | {"PIP_RETRIES": "0"}
+    done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120)
+    if "(from versions: none)" in done.stderr or "No module named pip" in done.stderr:
+        pytest.skip("pip is missing, or reaches no package index")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def as_new_user(home, *command, **env):
+    env |= {"PATH": os.environ["PATH"], "HOME": str(home)}
+    return subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, timeout=30)
+
+
+@pytest.fixture(scope="module")
+def pyz(tmp_path_factory):
+    file = tmp_path_factory.mktemp("pyz") / "frouterd.pyz"
+    build(ROOT / "contrib" / "build-pyz", file)
+    return file
+
+
+def test_the_zipapp_is_small_pure_and_keeps_the_licences(pyz):
+    with zipfile.ZipFile(pyz) as archive:
+        names = set(archive.namelist())
+        flags = archive.read("frouter/config.pyc")[4]
+    assert pyz.stat().st_size < 2_000_000
+    assert not [name for name in names if name.endswith((".so", ".pyd"))]
+    assert {name + "c" for name in names if name.endswith(".py")} <= names
+    assert flags == 0b01  # Hash-based and unchecked.
+    licensed = {name.split("-")[0] for name in names if "/LICENSE" in name}
+    assert licensed == {"requests", "urllib3", "idna", "certifi"}
+
+
+def test_the_zipapp_needs_no_site_packages(pyz, tmp_path):
+    frouterd = (sys.executable, "-I", "-S", pyz)
+    done = as_new_user(tmp_path, *frouterd, "ask", QUESTION)
+    assert ANSWER in done.stdout, done.stderr
+    assert "Warning" not in done.stderr
+
+    (tmp_path / "bad.json").write_text("{")
+    assert as_new_user(tmp_path, *frouterd, "--config", "bad.json").returncode == 78
+
+
+def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    # A copy, since setuptools litters the folder that it builds in.
+    shutil.copytree(ROOT / "frouter", source / "frouter")
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        shutil.copy(file, source)
+    build("-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    shutil.rmtree(source)
+    build("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl"))
+
+    # Compared directly, because an editable install of the checkout could cover for a missing module.
+    def modules(root):
+        return {file.relative_to(root) for file in root.glob("frouter/**/*.py")}
+
+    assert modules(site) == modules(ROOT)
+    done = as_new_user(tmp_path, site / "bin" / "frouterd", "ask", QUESTION, PYTHONPATH=str(site))
+    assert ANSWER in done.stdout, done.stderr
