@@ -1,15 +1,7 @@
 """frouter as a library. See docs/library.md."""
 
-from frouter.executor import (
-    ExecutionResult,
-    Executor,
-    ExecutorSettings,
-    ToolCallRecord,
-    ToolSpec,
-    create_executor,
-)
-from frouter.models.answers import Usage
-from frouter.models.client import ModelError
+from typing import TYPE_CHECKING
+
 from frouter.version import VERSION as __version__
 
 __all__ = [
@@ -23,3 +15,27 @@ __all__ = [
     "__version__",
     "create_executor",
 ]
+
+if TYPE_CHECKING:
+    from frouter.executor import (
+        ExecutionResult,
+        Executor,
+        ExecutorSettings,
+        ToolCallRecord,
+        ToolSpec,
+        create_executor,
+    )
+    from frouter.models.answers import Usage
+    from frouter.models.client import ModelError
+else:
+
+    def __getattr__(name):
+        """Loaded on first use: every command passes through here, and not all of them need `requests`."""
+        if name not in __all__:
+            raise AttributeError(f"module 'frouter' has no attribute {name!r}")
+        from frouter import executor
+
+        return getattr(executor, name)
+
+    def __dir__():
+        return __all__

@@ -1,9 +1,11 @@
 """The tool loop as a library: a model, and tools that run in the caller's own process."""
 
+import copy
+import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -113,6 +115,10 @@ class Executor:
             messages=transcript.messages,
         )
 
+    def close(self) -> None:
+        """Drops the idle connections to the model."""
+        self._client.close()
+
     def _complete(self, messages: list[Json]) -> Completion:
         try:
             return self._client.complete(messages, self._offer, {}, Watch(self.settings.timeout_s))
@@ -131,7 +137,7 @@ class Executor:
     def _call_back(self, name: str, task: Any, arguments: Json, _limit_s: float) -> Result:
         assert self.settings.execute_tool_call
         try:
-            value = self.settings.execute_tool_call(name, arguments, task)
+            value = self.settings.execute_tool_call(name, copy.deepcopy(arguments), task)
             return Result(
                 value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
             )
@@ -155,18 +161,22 @@ def _check(settings: ExecutorSettings) -> None:
         raise ValueError('the backend "router" runs no tools; use "router-tools"')
     if settings.tools and not callable(settings.execute_tool_call):
         raise ValueError("tools need execute_tool_call, a function of (name, arguments, task)")
+    if inspect.iscoroutinefunction(settings.execute_tool_call):
+        raise ValueError("execute_tool_call would never be awaited; use a plain function")
 
 
 def _read_spec(tool: ToolSpec | Mapping[str, Any]) -> ToolSpec:
     if not isinstance(tool, ToolSpec):
-        function = tool.get("function", tool)
+        function = tool.get("function", tool) if isinstance(tool, Mapping) else None
+        if not isinstance(function, Mapping):
+            raise ValueError("tools must be a list of OpenAI tool specs or of ToolSpec")
         parameters = function.get("parameters") or no_parameters()
-        tool = ToolSpec(function.get("name", ""), function.get("description", ""), parameters)
-    if not re.fullmatch(NAME_PATTERN, tool.name):
+        tool = ToolSpec(function.get("name", ""), function.get("description") or "", parameters)
+    if not (isinstance(tool.name, str) and re.fullmatch(NAME_PATTERN, tool.name)):
         raise ValueError(f"the tool name {tool.name!r} must be 1 to 64 letters, digits, _ or -")
     if problem := schema_problem(tool.parameters):
         raise ValueError(f"the parameters of {tool.name}: {problem}")
-    return tool
+    return replace(tool, parameters={"type": "object", **tool.parameters})
 
 
 def _prompt_of(task: Any) -> str:
