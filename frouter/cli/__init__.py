@@ -2,27 +2,34 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
+from frouter.cli.output import Failure, to_stderr
 from frouter.config import DEFAULT_PATH
-from frouter.text import printable
 from frouter.userfiles import ConfigError
 from frouter.version import VERSION
 
+EXIT_USAGE = 2
 EXIT_CONFIG = 78  # EX_CONFIG, which tells an init system that a restart will not help.
 _EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code: int = importlib.import_module(f"frouter.cli.{options.command or 'serve'}").run(options)
         sys.stdout.flush()
     except ConfigError as error:
-        print(f"frouterd: {printable(str(error))}", file=sys.stderr)
+        to_stderr(str(error))
         return EXIT_CONFIG
+    except Failure as failure:
+        to_stderr(str(failure))
+        return failure.status
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except BrokenPipeError:  # As under `| head`.
@@ -32,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    config_help = f"the config file (default: {DEFAULT_PATH})"
+    config_help = f"the config file, or its folder (default: {DEFAULT_PATH})"
     parser = argparse.ArgumentParser(
         prog="frouterd",
         description="An OpenAI-compatible proxy that runs local tools and forwards everything else. "
@@ -41,7 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"frouterd {VERSION}")
     parser.add_argument("--config", metavar="PATH", help=config_help)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    commands = parser.add_subparsers(dest="command", metavar="[COMMAND]", title="commands")
 
     def command(name: str, summary: str, has_json: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
@@ -51,7 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
         return added
 
     init = command("init", "write a config and starter tools, never overwriting", has_json=False)
-    init.add_argument("--listen-host", metavar="HOST", help="0.0.0.0 to serve the LAN")
+    init.epilog = "On a terminal, and without flags for the settings, it asks for them."
+    init.add_argument("--listen-host", metavar="HOST", help="0.0.0.0 to serve the LAN (default: 127.0.0.1)")
     init.add_argument("--listen-port", metavar="PORT", type=int, help="default: 18790")
     for role in ("routing", "upstream"):
         init.add_argument(f"--{role}-url", metavar="URL", help=f"the {role} model's base URL")

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from frouter.cli import local, scoring
 from frouter.cli.home import load_config
+from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
 from frouter.routing.kit import Kit
 from frouter.text import Json, printable
+from frouter.userfiles import ConfigError
 
 _MODEL_FAILURES = ("routing-error", "routing-timeout")
 
@@ -32,15 +34,20 @@ class Trial:
 
 def run(options: argparse.Namespace) -> int:
     config = load_config(options)
-    with local.running(config, local.Unlogged(config, local.to_stderr)) as service:
+    with local.opened(config, local.Unlogged(config)) as service:
+        local.connect(service)
         # Without remembered routes, since these are the figures for a first time.
         tools, warn = service.router.kit.tools, service.logs.warn
         kit = Kit(config, service.keys, tools, None, warn)
         lenient = Kit(
             replace(config, routing_confidence=scoring.THRESHOLDS[0]), service.keys, tools, None, warn
         )
-        cases = scoring.read_cases(Path(options.file), tools)
-        local.warm_up(kit)
+        try:
+            cases = scoring.read_cases(Path(options.file), tools)
+        except ConfigError as error:  # The config is fine, so its exit status would mislead.
+            raise Failure(str(error)) from None
+        if (silence := local.warm_up(kit)) and silence.status is None:
+            raise Failure(f"the routing model does not answer ({silence}); run `frouterd check`")
         local.warm_up(lenient)
         trials, unguarded = [], []
         for number, case in enumerate(cases, 1):
@@ -50,17 +57,19 @@ def run(options: argparse.Namespace) -> int:
                 unguarded.append(_try(lenient, case) if _hides_something(trial, kit) else trial)
     report = _report(trials, unguarded)
     if options.json:
-        local.show_json(report)
+        show_json(report)
     else:
-        local.show(_as_text(report, config.routing_confidence))
+        show(_as_text(report, config.routing_confidence))
     if report["model_failures"]:
-        local.to_stderr(f"the routing model failed on {report['model_failures']} cases; run `frouterd check`")
-    return 1 if report["model_failures"] else 0
+        raise Failure(
+            f"the routing model failed on {counted(report['model_failures'], 'case')}; run `frouterd check`"
+        )
+    return 0
 
 
 def _try(kit: Kit, case: Case) -> Trial:
     started = time.monotonic()
-    errand, step, _ = local.first_step(kit, case.say)
+    errand, step = local.first_step(kit, case.say)
     seconds = time.monotonic() - started
     checked = (validate(call, kit.tools) for call in (step.calls if isinstance(step, Completion) else ()))
     calls = [call for call in checked if isinstance(call, Call)]
@@ -102,7 +111,7 @@ def _report(trials: list[Trial], unguarded: list[Trial]) -> Json:
             {"routing_confidence": t, **{g: scoring.counts_at(t, graded)[g] for g in (RIGHT, WRONG, ACTED)}}
             for t in (scoring.THRESHOLDS if graded else ())
         ],
-        "suggested_confidence": scoring.best_threshold(graded) if graded else None,
+        "suggested_confidence": scoring.best_threshold(graded) if graded and commands and others else None,
         "errors": [
             {
                 "kind": "invented" if trial.invented else trial.grade,
@@ -152,5 +161,9 @@ def _as_text(report: Json, current: float) -> str:
     lines += [
         f"{t['routing_confidence']:18g}{t[RIGHT]:7}{t[WRONG]:14}{t[ACTED]:10}" for t in report["thresholds"]
     ]
+    if report["suggested_confidence"] is None:
+        return "\n".join(
+            [*lines, "For a suggestion, the file needs both commands and non-commands."]
+        ).lstrip()
     advice = f"Suggested routing_confidence: {report['suggested_confidence']:g} (now {current:g})"
     return "\n".join([*lines, f"{advice}, counting an unasked action as two misses."]).lstrip()

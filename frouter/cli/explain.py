@@ -4,6 +4,7 @@ import argparse
 
 from frouter.cli import local
 from frouter.cli.home import load_config
+from frouter.cli.output import show, show_json
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
 from frouter.routing.kit import Kit
@@ -25,37 +26,26 @@ _REASONS = {
 
 def run(options: argparse.Namespace) -> int:
     config, text = load_config(options), " ".join(options.text)
-    with local.running(config, local.Unlogged(config, local.to_stderr)) as service:
+    with local.opened(config, local.Unlogged(config)) as service:
+        local.prepare_for(text, service)
         kit = service.router.kit
-        if local.needs_model(kit, text):
-            local.warm_up(kit)
-        errand, step, _ = local.first_step(kit, text)
+        errand, step = local.first_step(kit, text)
     proposed = isinstance(step, Completion)
     why = errand.route if isinstance(step, Completion) else step.why
     calls = step.calls if isinstance(step, Completion) else errand.rejected
-    report: Json = {
-        "route": errand.route if proposed or config.fr_completion_check.always_true else "upstream",
-        "why": why,
-        "reason": _REASONS.get(why, "a message of this kind is not routed"),
-        "confidence": errand.confidence,
-        "calls" if proposed else "rejected": [_describe(call, kit) for call in calls],
-    }
+    described = [_describe(call, kit) for call in calls]
+    route = errand.route if proposed or config.fr_completion_check.always_true else "upstream"
+    reason = _REASONS.get(why, "a message of this kind is not routed")
     if options.json:
-        local.show_json({"calls": [], "rejected": []} | report)
+        verdict = {"route": route, "why": why, "reason": reason, "confidence": errand.confidence}
+        show_json(verdict | {"calls": [], "rejected": []} | {"calls" if proposed else "rejected": described})
         return 0
-    local.show(f"route: {report['route']}\nwhy:   {report['reason']} ({why})")
+    show(f"route: {route}\nwhy:   {reason} ({why})")
     if errand.confidence is not None:
-        local.show(
-            f"sure:  {errand.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}"
-        )
-    for call in calls:
-        about = _describe(call, kit)
-        remark = (
-            "not run"
-            if not proposed
-            else about["refused"] or ("asks for confirmation" if about["confirm"] else "")
-        )
-        local.show(f"call:  {call}" + (f" - {remark}" if remark else ""))
+        show(f"sure:  {errand.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}")
+    for call, about in zip(calls, described, strict=True):
+        remark = about["refused"] or (about["confirm"] and "asks for confirmation") if proposed else "not run"
+        show(f"call:  {call} - {remark}" if remark else f"call:  {call}")
     return 0
 
 

@@ -2,26 +2,20 @@
 
 import argparse
 
-from frouter.cli.home import load_config
-from frouter.cli.local import show_json, to_stderr
-from frouter.routing.router import Ledger
+from frouter.cli.home import load_folders
+from frouter.cli.output import Failure, counted, show, show_json, to_stderr
+from frouter.state.store import Store
 
 
 def run(options: argparse.Namespace) -> int:
-    config = load_config(options)
-    ledger = Ledger(config.state_dir, config.route_memory.max_entries, to_stderr)
-    stores = {"routes": ledger.routes, "sessions": ledger.sessions.store}
+    state_dir = load_folders(options).state_dir
+    kinds = ("routes", "sessions") if options.what == "all" else (options.what,)
     try:
-        counts = {name: store.clear() for name, store in stores.items() if options.what in (name, "all")}
+        counts = {kind: Store(state_dir / kind, 0, to_stderr).clear() for kind in kinds}
     except OSError as error:
-        to_stderr(f"{error.filename}: {error.strerror}; run this as the daemon's user")
-        return 1
+        raise Failure(f"{error.filename}: {error.strerror}; run this as the daemon's user") from None
     if options.json:
         show_json(counts)
     else:
-        print(
-            "Forgot "
-            + " and ".join(f"{n} {name[:-1] if n == 1 else name}" for name, n in counts.items())
-            + "."
-        )
+        show(f"Forgot {' and '.join(counted(count, kind[:-1]) for kind, count in counts.items())}.")
     return 0

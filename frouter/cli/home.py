@@ -1,58 +1,65 @@
-"""Finding the user's folder, and filling it on a first run."""
+"""Finding and reading the user's config."""
 
 import argparse
 import os
-import sys
-from collections.abc import Iterator
-from importlib.resources import files
+import shlex
 from pathlib import Path
 
 from frouter import config
-from frouter.state.store import open_private
-from frouter.userfiles import ConfigError
+from frouter.cli.output import to_stderr
+from frouter.userfiles import ConfigError, read_json
 
 
 def config_path(options: argparse.Namespace) -> Path:
+    """A folder stands for the config.json in it."""
+    given = options.config or config.DEFAULT_PATH
     try:
-        return Path(options.config or config.DEFAULT_PATH).expanduser().absolute()
+        path = Path(given).expanduser().absolute()
     except RuntimeError:
         raise ConfigError("this user has no home folder; name the config file with --config") from None
+    return path / "config.json" if given.endswith("/") or os.path.isdir(path) else path
+
+
+def command_line(command: str, options: argparse.Namespace) -> str:
+    """What to type for another command on the same config."""
+    return shlex.join(["frouterd", command, *(["--config", options.config] if options.config else [])])
 
 
 def load_config(options: argparse.Namespace, first_run: bool = False) -> config.Config:
     """Only the default home is written unasked: a path that was typed may just be mistyped."""
     path = config_path(options)
-    if not os.path.lexists(path) and (not path.parent.exists() or os.access(path.parent, os.X_OK)):
-        if not first_run or options.config:
-            flag = f" --config {options.config}" if options.config else ""
-            raise ConfigError(f"{path} does not exist; write it with `frouterd init{flag}`")
+    if first_run and not options.config and _is_missing(path):
+        from frouter.cli.starter import starter_config, write_home
+
         write_home(path, starter_config())
-        print(f"frouterd: wrote a starter config and tools in {path.parent}", file=sys.stderr)
-    return config.load(path)
+        to_stderr(f"wrote a starter config and tools in {path.parent}")
+    return config.load(_existing_path(options))
 
 
-def starter_config() -> bytes:
-    return (files("frouter.starter") / "config.json").read_bytes()
+def load_folders(options: argparse.Namespace) -> config.Config:
+    """Only `state_dir` and `logs_dir`, since a user's shell seldom has the daemon's `${KEYS}`."""
+    path = _existing_path(options)
+    settings = read_json(path)
+    if isinstance(settings, dict):
+        settings = {key: settings[key] for key in ("state_dir", "logs_dir") if key in settings}
+    return config.from_json(settings, path)
 
 
-def write_home(path: Path, settings: bytes) -> list[Path]:
-    """The files written; those that exist stay. The config comes last, so an interrupted run is redone."""
-    written = []
-    for target, content in (*_starter_tools(path.parent), (path, settings)):
-        try:
-            with open(open_private(target, os.O_EXCL), "wb") as file:
-                file.write(content)
-            written.append(target)
-        except FileExistsError:
-            pass
-        except OSError as error:
-            raise ConfigError(f"{target}: {error.strerror}; choose another place with --config") from None
-    return written
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if os.path.exists(path))
 
 
-def _starter_tools(home: Path) -> Iterator[tuple[Path, bytes]]:
-    starter = files("frouter.starter")
-    if not (home / "functions.jsonl").exists():
-        for script in (starter / "scripts").iterdir():
-            yield home / "scripts" / script.name, script.read_bytes()
-        yield home / "functions.jsonl", (starter / "functions.jsonl").read_bytes()
+def _existing_path(options: argparse.Namespace) -> Path:
+    path = config_path(options)
+    if _is_missing(path):
+        raise ConfigError(f"{path} does not exist; write it with `{command_line('init', options)}`")
+    return path
+
+
+def _is_missing(path: Path) -> bool:
+    """False also for a file that this user may not look for."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

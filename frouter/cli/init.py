@@ -6,50 +6,58 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
-from frouter.cli.home import config_path, starter_config, write_home
-from frouter.config import Config, Model
-from frouter.settings import Invalid, block, url, words
+from frouter.cli import EXIT_USAGE
+from frouter.cli.home import command_line, config_path
+from frouter.cli.output import Failure, show
+from frouter.cli.starter import starter_config, write_home
+from frouter.settings import Invalid, Reader, header_value, url, whole_number, words
 from frouter.text import Json
-from frouter.userfiles import ConfigError
 
 _ROLES = {"routing": "a small tool-calling model", "upstream": "the model for everything else"}
-_FLAGS = {"base_url": "url", "model": "model", "api_key": "key"}
 
 
 def run(options: argparse.Namespace) -> int:
     path = config_path(options)
     if os.path.lexists(path):
-        print(
-            f"frouterd: {path} exists and is left as it is; edit it, or name another with --config",
-            file=sys.stderr,
-        )
-        return 1
-    chosen = _from_flags(options)
-    if not chosen and sys.stdin.isatty():
-        try:
-            chosen = _from_questions()
-        except EOFError:
-            return 1
-    _validate(chosen)
-    settings = {
-        key: value for key, value in json.loads(starter_config()).items() if key[1:] not in chosen
-    } | chosen
-    for written in write_home(path, json.dumps(settings, indent=2).encode() + b"\n"):
-        print(f"wrote {written}")
-    print("Next: frouterd check" + (f" --config {options.config}" if options.config else ""))
+        raise Failure(f"{path} exists and is left as it is; edit it, or name another with --config")
+    try:
+        chosen = _from_flags(options) or (_from_questions() if sys.stdin.isatty() else {})
+    except Invalid as error:
+        raise Failure(f"{error}; nothing was written", EXIT_USAGE) from None
+    except EOFError:
+        raise Failure("the input ended, so nothing was written") from None
+    # A chosen model replaces its commented-out example.
+    settings = {key: value for key, value in json.loads(starter_config()).items() if key[1:] not in chosen}
+    for written in write_home(path, json.dumps(settings | chosen, indent=2).encode() + b"\n"):
+        show(f"wrote {written}")
+    show(f"Next: {command_line('check', options)}")
     return 0
 
 
+def _address(value: Any, key: str) -> str:
+    """A `${VAR}` is looked up at each start, and need not be set now."""
+    return words(value, key) if "${" in value else url(value, key)
+
+
 def _from_flags(options: argparse.Namespace) -> Json:
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    chosen: Json = {name: given[name] for name in ("listen_host", "listen_port") if name in given}
+    def given(**keys: tuple[str, Reader[Any]]) -> Json:
+        return {
+            key: read(value, f"--{flag}")
+            for key, (flag, read) in keys.items()
+            if (value := getattr(options, flag.replace("-", "_"))) is not None
+        }
+
+    chosen = given(listen_host=("listen-host", words), listen_port=("listen-port", whole_number(0, 65535)))
     for role in _ROLES:
-        if model := {
-            key: given[f"{role}_{flag}"] for key, flag in _FLAGS.items() if f"{role}_{flag}" in given
-        }:
+        if model := given(
+            base_url=(f"{role}-url", _address),
+            model=(f"{role}-model", words),
+            api_key=(f"{role}-key", header_value),
+        ):
             if not {"base_url", "model"} <= model.keys():
-                raise ConfigError(f"the {role} model needs both --{role}-url and --{role}-model")
+                raise Failure(f"the {role} model needs both --{role}-url and --{role}-model", EXIT_USAGE)
             chosen[role] = model
     return chosen
 
@@ -57,37 +65,20 @@ def _from_flags(options: argparse.Namespace) -> Json:
 def _from_questions() -> Json:
     chosen: Json = {}
     for role, meaning in _ROLES.items():
-        if address := _ask(f"Base URL of {meaning} (Enter to skip): ", lambda text: text and url(text, "")):
-            chosen[role] = {
-                "base_url": address,
-                "model": _ask("  Model name: ", lambda text: words(text, "")),
-            }
-            if key := getpass.getpass("  API key (hidden; Enter for none): ").strip():
+        question = f"Base URL of {meaning} (Enter to skip): "
+        if address := _ask(question, lambda text, key: text and _address(text, key)):
+            chosen[role] = {"base_url": address, "model": _ask("  Model name: ", words)}
+            if key := _ask("  API key (hidden; Enter for none): ", header_value, getpass.getpass):
                 chosen[role]["api_key"] = key
-    if input("Serve other machines on the LAN, which will need a key? [y/N] ").strip().lower() in (
-        "y",
-        "yes",
-    ):
+    answer = input("Serve other machines on the LAN, which will need a key? [y/N] ")
+    if answer.strip().lower() in ("y", "yes"):
         chosen["listen_host"] = "0.0.0.0"
     return chosen
 
 
-def _ask(question: str, read: Callable[[str], str]) -> str:
+def _ask(question: str, read: Reader[str], hear: Callable[[str], str] = input) -> str:
     while True:
         try:
-            return read(input(question).strip())
+            return read(hear(question).strip(), "")
         except Invalid as error:
-            print(f"  Try again: {error}.")
-
-
-def _validate(chosen: Json) -> None:
-    """A `${VAR}` is looked up at each start, and need not be set now."""
-    try:
-        block(Config)({key: value for key, value in chosen.items() if key not in _ROLES}, "")
-        for role in _ROLES.keys() & chosen.keys():
-            block(Model)(
-                chosen[role] | ({"base_url": "http://later"} if "${" in chosen[role]["base_url"] else {}),
-                role,
-            )
-    except Invalid as error:
-        raise ConfigError(f"{error}; nothing was written") from None
+            show(f"  Try again: {error}.")

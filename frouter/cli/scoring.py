@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from frouter.config import Config
 from frouter.models.answers import Call
 from frouter.settings import Invalid, json_list, json_object, list_of, whole_number, words
 from frouter.text import Json, dig, dump
@@ -84,9 +85,12 @@ def counts_at(threshold: float, unguarded: Sequence[tuple[str, float]]) -> Count
 
 
 def best_threshold(unguarded: Sequence[tuple[str, float]]) -> float:
+    """Where the cases cannot tell thresholds apart, the one nearest to the default."""
+
     def harm(threshold: float) -> tuple[int, float]:
         counts = counts_at(threshold, unguarded)
-        return counts[MISSED] + _HARM_OF_AN_ACTION * (counts[WRONG] + counts[ACTED]), -threshold
+        errors = counts[MISSED] + _HARM_OF_AN_ACTION * (counts[WRONG] + counts[ACTED])
+        return errors, abs(threshold - Config().routing_confidence)
 
     return min(THRESHOLDS, key=harm)
 

@@ -1,9 +1,9 @@
 """frouterd with no command."""
 
 import argparse
-import sys
 
 from frouter.cli.home import load_config
+from frouter.cli.output import Failure
 from frouter.server.daemon import CannotListen, Daemon
 
 
@@ -11,6 +11,5 @@ def run(options: argparse.Namespace) -> int:
     try:
         Daemon(load_config(options, first_run=True)).run()
     except CannotListen as error:
-        print(f"frouterd: {error}", file=sys.stderr)
-        return 1
+        raise Failure(str(error)) from None
     return 0

@@ -5,11 +5,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from frouter.cli.home import load_config
-from frouter.cli.local import show, show_json
+from frouter.cli.home import load_folders
+from frouter.cli.output import Failure, counted, show, show_json
 from frouter.state.logs import LOG_NAME, RequestRecord, read_records
 from frouter.text import Json
-from frouter.userfiles import ConfigError
 
 _LOCAL_ROUTES = ("phrase", "memory", "function")
 _BAR_WIDTH = 12
@@ -17,11 +16,11 @@ _TOP = 10
 
 
 def run(options: argparse.Namespace) -> int:
-    logs_dir = load_config(options).logs_dir
+    logs_dir = load_folders(options).logs_dir
     try:
         summary = summarise(read_records(logs_dir))
     except OSError as error:
-        raise ConfigError(f"{logs_dir}: {error.strerror}; run this as the daemon's user") from None
+        raise Failure(f"{logs_dir}: {error.strerror}; run this as the daemon's user") from None
     if options.json:
         show_json(summary)
     else:
@@ -67,7 +66,7 @@ def _as_text(summary: Json) -> str:
     routes = summary["routes"]
     most = max(row["count"] for row in routes.values())
     slowest = max(row["p95_ms"] for row in routes.values())
-    lines = [f"{summary['requests']} requests, {summary['local_share']:.0%} answered locally", ""]
+    lines = [f"{counted(summary['requests'], 'request')}, {summary['local_share']:.0%} answered locally", ""]
     lines.append(
         f"{'route':9}" + "".join(f"{name:>8} {'':{_BAR_WIDTH}}" for name in ("count", "p50 ms", "p95 ms"))
     )

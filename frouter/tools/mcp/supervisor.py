@@ -33,6 +33,8 @@ class Offer:
     selected: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     """Names in the `tools` setting that it does not offer."""
+    left_out: tuple[str, ...] = ()
+    """A remark on each tool that it lists but that cannot be called."""
 
 
 class Supervisor:
@@ -128,15 +130,17 @@ class Supervisor:
                 self._channel.close()
 
     def _publish(self, listed: list[Any], channel: Channel) -> None:
-        usable, remarks = _sort_out(listed, channel)
+        usable, left_out = _sort_out(listed, channel)
         exposed = names.exposed(self._prefix, usable)
         offered = {name: self._tool(exposed[name], usable[name]) for name in sorted(usable)}
         wanted = sorted(offered if self._settings.tools is None else set(self._settings.tools))
         selected = tuple(name for name in wanted if name in offered)
         missing = tuple(name for name in wanted if name not in offered)
+        remarks = list(left_out)
         if missing:
             remarks.append(f"does not offer {', '.join(missing)}; `frouterd check` lists what it does offer")
-        before, self.offer = self.offer, Offer(self.offer.server, None, offered, selected, missing)
+        before = self.offer
+        self.offer = Offer(before.server, None, offered, selected, missing, tuple(left_out))
         if self._stopped.is_set():
             return
         if remarks and remarks != self._remarks:

@@ -1,0 +1,98 @@
+"""Trying each model, for `frouterd check`."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from frouter.cli.findings import Finding
+from frouter.cli.local import waiting_for
+from frouter.config import Config, Model
+from frouter.models.client import ModelClient, ModelError, Offer
+from frouter.routing.errand import Cost
+from frouter.routing.health import WARM_UP_LIMIT_S
+from frouter.routing.model import RoutingModel
+from frouter.server.service import Service
+from frouter.tools.tool import Result, Tool
+from frouter.watch import Watch, never
+
+_UPSTREAM_LIMIT_S = 60.0
+_TRIAL_MESSAGE = "What is the weather in Paris?"
+_TRIAL_TOOL = Tool(
+    "get_weather",
+    "Report the weather in a city.",
+    {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+    run=lambda *_: Result.failure("This tool is only shown to the model."),
+)
+
+
+def routing(service: Service) -> Iterator[Finding]:
+    config, own = service.config, service.router.kit.model
+    if config.routing is None:
+        yield Finding("warning", "routing", 'not set, so only phrases run tools; add "routing" for the rest')
+        return
+    patient = replace(
+        config, routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=config.routing_confidence or 1
+    )
+    trial = RoutingModel(config.routing, patient, [_TRIAL_TOOL], lambda _: None)
+    started = time.monotonic()
+    try:
+        with waiting_for("the routing model"):
+            answer = trial.go_on([{"role": "user", "content": _TRIAL_MESSAGE}], Cost(), never)
+            seconds = time.monotonic() - started
+            if own:  # The server may refuse the user's own tools. This also leaves them in its cache.
+                own.warm_up(Watch(WARM_UP_LIMIT_S))
+    except ModelError as error:
+        yield Finding("FAILED", "routing", f"{error}; {_remedy(error)}")
+        return
+    if not any(call.name == _TRIAL_TOOL.name and call.arguments for call in answer.calls):
+        remedy = "use a tool-calling model, thinking off; llama.cpp needs --jinja, vLLM a --tool-call-parser"
+        yield Finding("FAILED", "routing", f"{config.routing.model} answers, but made no tool call; {remedy}")
+        return
+    yield Finding("ok", "routing", f"{config.routing.model} made a tool call in {seconds:.1f} s")
+    if seconds > config.routing_timeout_s:
+        remedy = "raise it, unless the model was only loading"
+        yield Finding("warning", "routing", f"that is over routing_timeout_s; {remedy}")
+    if not trial.reports_confidence:
+        remedy = 'set "confirm" on risky tools, or use a server that does, such as llama.cpp'
+        yield Finding(
+            "warning", "guard", f"unavailable, since the server reports no confidence for calls; {remedy}"
+        )
+    elif config.routing_confidence:
+        yield Finding("ok", "guard", "the server reports its confidence in a call")
+    else:
+        yield Finding(
+            "warning", "guard", "off, though the server reports confidence; remove routing_confidence"
+        )
+
+
+def upstreams(config: Config) -> Iterator[Finding]:
+    if config.fr_completion_check.always_true:
+        yield Finding("ok", "upstream", "never called, since always_true is set")
+    elif not config.upstreams:
+        yield Finding("warning", "upstream", 'not set, so what no tool answers gets a 503; add "upstream"')
+    else:
+        yield from map(_try_upstream, config.upstreams)
+
+
+def _try_upstream(model: Model) -> Finding:
+    started = time.monotonic()
+    try:
+        with waiting_for(model.model):
+            ModelClient(model).complete(
+                [{"role": "user", "content": "Say OK."}], Offer(), {}, Watch(_UPSTREAM_LIMIT_S)
+            )
+    except ModelError as error:
+        return Finding("FAILED", "upstream", f"{model.model}: {error}; {_remedy(error)}")
+    return Finding("ok", "upstream", f"{model.model} answered in {time.monotonic() - started:.1f} s")
+
+
+def _remedy(error: ModelError) -> str:
+    if error.status is None:
+        return "check base_url, and that the server is running"
+    if error.status in (401, 403):
+        return "check api_key"
+    if error.status in (200, 404, 405) or 300 <= error.status < 400:
+        return "check model, and base_url, which usually ends in /v1"
+    if error.status == 429 or error.status >= 500:
+        return "try again later, or see the server's own log or quota"
+    return "add or remove (with null) the parameter that it names, in extra_body"
