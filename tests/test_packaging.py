@@ -8,18 +8,21 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from fake_model import calls, done
+from harness import ROOT, text_of
 
 QUESTION = "how much disk space is free?"
 ANSWER = "is free on the disk"
+# Packaged apart there, and not among those that the manual has the user install.
+NOT_ON_OPENWRT = ["asyncio", "ctypes", "curses", "lzma", "multiprocessing", "sqlite3", "uuid", "xml"]
 
 
 def build(*arguments):
     env = os.environ | {"PIP_RETRIES": "0"}
-    done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120)
-    if "(from versions: none)" in done.stderr or "No module named pip" in done.stderr:
+    ran = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=120)
+    if "(from versions: none)" in ran.stderr or "No module named pip" in ran.stderr:
         pytest.skip("pip is missing, or reaches no package index")
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
 def as_new_user(home, *command, **env):
@@ -48,12 +51,28 @@ def test_the_zipapp_is_small_pure_and_keeps_the_licences(pyz):
 
 def test_the_zipapp_needs_no_site_packages(pyz, tmp_path):
     frouterd = (sys.executable, "-I", "-S", pyz)
-    done = as_new_user(tmp_path, *frouterd, "ask", QUESTION)
-    assert ANSWER in done.stdout, done.stderr
-    assert "Warning" not in done.stderr
+    ran = as_new_user(tmp_path, *frouterd, "ask", QUESTION)
+    assert ANSWER in ran.stdout, ran.stderr
+    assert "Warning" not in ran.stderr
 
     (tmp_path / "bad.json").write_text("{")
     assert as_new_user(tmp_path, *frouterd, "--config", "bad.json").returncode == 78
+
+
+def test_the_zipapp_serves_without_the_modules_that_openwrt_splits_off(pyz, box, routing):
+    start = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({NOT_ON_OPENWRT}));"
+        f"runpy.run_path({str(pyz)!r}, run_name='__main__')"
+    )
+    (box.home / "files").mkdir()
+    (box.home / "files" / "note").write_text("buy milk")
+    box.configure()
+    box.launch(command=[sys.executable, "-I", "-S", "-c", start])
+    # A file builtin starts Python again, which is where a zip has no file to point at.
+    routing.script(calls("cat", path="note"), done("Milk."))
+    assert text_of(box.chat("read my note")) == "Milk."
+    assert "buy milk" in routing.requests[-1].messages[-1]["content"]
+    assert text_of(box.chat("tell me a story")) == "From upstream."
 
 
 def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
@@ -71,5 +90,5 @@ def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
         return {file.relative_to(root) for file in root.glob("frouter/**/*.py")}
 
     assert modules(site) == modules(ROOT)
-    done = as_new_user(tmp_path, site / "bin" / "frouterd", "ask", QUESTION, PYTHONPATH=str(site))
-    assert ANSWER in done.stdout, done.stderr
+    ran = as_new_user(tmp_path, site / "bin" / "frouterd", "ask", QUESTION, PYTHONPATH=str(site))
+    assert ANSWER in ran.stdout, ran.stderr
