@@ -1,18 +1,40 @@
-"""The guard: how sure was the model of its calls? These are plain functions of its tokens."""
+"""The guard: how sure was the model of its calls? Plain functions of its tokens' probabilities.
 
+A model decides to act with the token that opens a call, so the confidence starts as that token's
+probability. It is lowered in two ways:
+
+- The doubt (1 - probability) is multiplied when the message says more than the calls account for.
+  A model that has no doubt loses nothing, so words alone never veto.
+- A server that holds its model to the schemas turns any wish into some valid call. That shows as an
+  unlikely name or unlikely required arguments.
+"""
+
+import bisect
+import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from frouter.models.answers import Call, Token
+from frouter.routing import grounding
 from frouter.routing.prompts import DECLINE
+from frouter.text import dump
 from frouter.tools.tool import Tool
 
-_CALL_START = re.compile(r"\s*(?:[<\[{]|$)")
+# Right calls often waver between two spellings, so this counts for less than the opening: at a
+# threshold of 0.95, the name and the required arguments together have to be 0.25 likely.
+CHOICE_WEIGHT = 0.037
+NOT_NOW_DOUBT = 20
+SPARE_WORDS = 2
+SURE_OF_A_VALUE = 0.9
+
+_CALL_MARKUP = re.compile(r'<tool|<function|<\|tool|<\|python_tag|\[TOOL|\[?\{\s*"')
 
 
 class Opening(Enum):
-    DECLINE = "the word for no"
+    DECLINE = "the word for no, or words where a call could have begun"
     CALL = "markup"
     THINKING = "a thinking tag"
     WORDS = "an answer, or a preamble to a call"
@@ -20,18 +42,90 @@ class Opening(Enum):
 
 def read_opening(token: Token) -> Opening:
     text = token.text.strip()
-    if text and DECLINE.startswith(text):
-        return Opening.DECLINE
-    if "think" in text and text.startswith(("<", "[")):
+    if "think" in text.lower() and _is_markup(text):
         return Opening.THINKING
-    return Opening.CALL if _CALL_START.match(text) else Opening.WORDS
+    if not text or _is_markup(text):  # A special token can come without its text.
+        return Opening.CALL
+    return Opening.DECLINE if DECLINE.startswith(text) else Opening.WORDS
 
 
-def confidence(tokens: Sequence[Token], calls: Sequence[Call], said: str) -> float:
-    return tokens[0].probability
+def _is_markup(text: str) -> bool:
+    return text.lstrip().startswith(("<", "[", "{"))
 
 
-def without_invented_values(
-    calls: Sequence[Call], tokens: Sequence[Token], said: str, tools: Mapping[str, Tool]
-) -> tuple[Call, ...]:
-    return tuple(calls)
+@dataclass(frozen=True)
+class Judgement:
+    confidence: float
+    calls: tuple[Call, ...]
+    """Without the optional values that the model made up."""
+
+
+def judge(
+    calls: Sequence[Call], tokens: Sequence[Token], message: str, heard: str, tools: Mapping[str, Tool]
+) -> Judgement:
+    """`heard` is all that the model was told in the session: the messages, and what tools returned."""
+    writing = _Writing(tokens)
+    doubt = (1 - writing.opening()) * max(
+        1, grounding.count_unclaimed_words(message, calls, tools) - SPARE_WORDS
+    )
+    if grounding.is_not_for_now(message, calls):
+        doubt *= NOT_NOW_DOUBT
+    scores, kept = [max(0, 1 - doubt)], []
+    for call in calls:
+        required = tools[call.name].parameters.get("required", ()) if call.name in tools else ()
+        choice = writing.read_name(call.name)
+        likelihoods = {
+            name: writing.read_argument(name, value) for name, value in (call.arguments or {}).items()
+        }
+        choice *= math.prod(likelihood for name, likelihood in likelihoods.items() if name in required)
+        scores.append(choice**CHOICE_WEIGHT)
+        arguments = dict(call.arguments or {})
+        for name, likelihood in likelihoods.items():
+            if name in required or likelihood >= SURE_OF_A_VALUE:
+                continue
+            stated = grounding.is_stated(arguments[name], heard)
+            if stated is None:  # Keeping it and dropping it could both be wrong.
+                scores.append(likelihood)
+            elif not stated:
+                del arguments[name]
+        kept.append(call if call.arguments is None else replace(call, arguments=arguments))
+    return Judgement(round(min(scores), 6), tuple(kept))
+
+
+class _Writing:
+    """The tokens as one text, read from left to right. What cannot be found in it casts no doubt."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._tokens = tokens
+        self._text = "".join(token.text for token in tokens)
+        self._starts = list(itertools.accumulate((len(token.text) for token in tokens), initial=0))
+        thinking_ends = self._text.rfind("</think>")
+        self._at = 0 if thinking_ends < 0 else thinking_ends + len("</think>")
+
+    def opening(self) -> float:
+        markup = _CALL_MARKUP.search(self._text, self._at)
+        if not self._at and read_opening(self._tokens[0]) is Opening.CALL:
+            return self._tokens[0].probability
+        self._at = markup.start() if markup else self._at
+        return self._likelihood(self._at, self._at + 1)
+
+    def read_name(self, name: str) -> float:
+        start = self._text.find(name, self._at)
+        if start < 0:
+            return 1.0
+        self._at = start + len(name)
+        return self._likelihood(start, self._at)
+
+    def read_argument(self, name: str, value: object) -> float:
+        """From the comma or brace before it, where the call could have ended, to the value's end."""
+        key = re.compile(rf'[,{{]?\s*["=]{re.escape(name)}[">]').search(self._text, self._at)
+        if key is None:
+            return 1.0
+        written = value if isinstance(value, str) else dump(value)
+        start = self._text.find(written, key.end(), key.end() + len(written) + 4)
+        self._at = (key.end() + 3 if start < 0 else start) + len(written)
+        return self._likelihood(key.start(), self._at)
+
+    def _likelihood(self, start: int, end: int) -> float:
+        first, last = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, end)
+        return math.prod(token.probability for token in self._tokens[first:last])

@@ -10,21 +10,23 @@ DECLINE = "PASS"
 COMPLETE = "TASK_COMPLETE"
 INCOMPLETE = "TASK_INCOMPLETE"
 
-_CALLING = (
-    "You operate this device's tools. Call tools only when the user asks for something that a tool does, "
-    "to be done now. Make all independent calls at once. Leave out optional arguments that the user did "
-    "not state."
-)
 _DECLINING = (
-    f"For anything else answer with the one word {DECLINE}: general questions, chat, how-to questions, "
-    "things for later, things no tool does."
+    "Many queries cannot be answered with the provided tools: general knowledge, how-to questions, lists, "
+    "messages, and anything at a later time or on a condition. "
 )
-_DECLINING_IN_WORDS = "For anything else call no tool, and answer briefly in the user's language."
-_REPORTING = "After the results, tell the user the outcome briefly, in their language"
-_VERDICT_LINE = f", then end with a last line: {COMPLETE}, or {INCOMPLETE} if something is left."
+_WITH_ONE_WORD = f"Refuse those with one word: {DECLINE}. "
+_IN_WORDS = "Answer those briefly in the user's language, and call no tool. "
+_CALLING = (
+    "Otherwise make all independent calls at once, without optional arguments that the user did not state.\n"
+)
+_REPORTING = "When a tool has returned, report the outcome briefly in the user's language"
+_VERDICT_LINE = (
+    f", and add a last line: {COMPLETE} if the request is done or waits for the user to choose or confirm, "
+    f"else {INCOMPLETE}."
+)
 
 _QUESTIONS = {
-    "permissive": f"Is my request done, or waiting for my choice? Say {COMPLETE} or {INCOMPLETE}.",
+    "permissive": f"Answer {COMPLETE} or {INCOMPLETE}.",  # The system prompt has said what they mean.
     "strict": f"Is every part of my request done? Say {COMPLETE} or {INCOMPLETE}.",
 }
 
@@ -34,8 +36,8 @@ def asks_for_verdict(check: CompletionCheck) -> bool:
 
 
 def system_prompt(check: CompletionCheck) -> str:
-    declining = _DECLINING_IN_WORDS if check.always_true else _DECLINING
-    return "\n".join((_CALLING, declining, _REPORTING + (_VERDICT_LINE if asks_for_verdict(check) else ".")))
+    declining = _DECLINING + (_IN_WORDS if check.always_true else _WITH_ONE_WORD)
+    return declining + _CALLING + _REPORTING + (_VERDICT_LINE if asks_for_verdict(check) else ".")
 
 
 def check_question(check: CompletionCheck) -> str:

@@ -141,13 +141,16 @@ class Run:
         if completion.cut_short or len(calls) > MAX_CALLS_A_ROUND:
             return self._reject(calls[:MAX_CALLS_A_ROUND], "bad-generation")
         if model.reports_confidence:
-            said = "\n".join(m["content"] for m in self._transcript.messages if m["role"] in ("user", "tool"))
-            errand.confidence = (
-                guard.confidence(completion.tokens, calls, errand.text) if completion.tokens else 0.0
-            )
-            if errand.confidence < self._kit.config.routing_confidence:
+            if not completion.tokens:
                 return self._reject(calls, "doubtful")
-            calls = guard.without_invented_values(calls, completion.tokens, said, tools)
+            heard = "\n".join(
+                m["content"] for m in self._transcript.messages if m["role"] in ("user", "tool")
+            )
+            judgement = guard.judge(calls, completion.tokens, errand.text, heard, tools)
+            errand.confidence = judgement.confidence
+            if judgement.confidence < self._kit.config.routing_confidence:
+                return self._reject(calls, "doubtful")
+            calls = judgement.calls
         checked = [valid if isinstance(valid := validate(call, tools), Call) else call for call in calls]
         fresh = without_repeats(checked, self._transcript.rounds)
         return replace(completion, calls=tuple(fresh)) if fresh else Ending("stuck")
