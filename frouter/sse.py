@@ -1,5 +1,6 @@
 """Server-sent events, read and written as bytes."""
 
+import codecs
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ def read_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
     data: list[bytes] = []
     size = 0
     for line in _lines(chunks):
+        line = line.removeprefix(codecs.BOM_UTF8)
         if line.startswith(b"data:"):
             data.append(line[5:].removeprefix(b" "))
             size += len(line)

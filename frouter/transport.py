@@ -73,12 +73,12 @@ class Transport:
         A `repeatable` request is sent once more when a pooled connection turns out to be dead.
         """
         payload = _Payload(body, watch)
-        merged = {**self._headers, **(headers or {}), **self._configured, "Content-Length": str(payload.size)}
+        merged = self._headers.copy()
+        for layer in (headers or {}, self._configured, {"Content-Length": str(payload.size)}):
+            merged.update(layer)
         request = requests.PreparedRequest()
         request.method, request.url, request.body = method, self._template.url, payload  # type: ignore[assignment]
-        request.headers = CaseInsensitiveDict(
-            {name: value for name, value in CaseInsensitiveDict(merged).items() if value is not None}
-        )
+        request.headers = CaseInsensitiveDict({name: v for name, v in merged.items() if v is not None})
         try:
             timeout = min(CONNECT_TIMEOUT_S, watch.remaining())
             response = self._adapter.send(
@@ -154,6 +154,8 @@ def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
         while plain := unzipper.decompress(chunk, PIECE_BYTES):
             yield plain
             chunk = unzipper.unconsumed_tail
+    if not unzipper.eof:
+        raise http.client.IncompleteRead(b"")
 
 
 def _describe(error: BaseException, watch: Watch, sent: bool) -> TransportError:
@@ -233,7 +235,14 @@ class _Adapter(HTTPAdapter):
         super().init_poolmanager(*args, **options)
         self.poolmanager.pool_classes_by_scheme = self._POOLS
 
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        if url.startswith("https:") and isinstance(verify, str) and not os.path.exists(verify):
+            raise TransportError(f"the CA file {verify} does not exist", sent=False)
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
     def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        if proxy.lower().startswith("socks"):  # Its pools are not ours, so no watch would reach them.
+            raise TransportError("SOCKS proxies are not supported; set an HTTP one, or NO_PROXY", sent=False)
         manager = super().proxy_manager_for(proxy, **options)
         manager.pool_classes_by_scheme = self._POOLS
         return manager

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from frouter.text import Json, dig, dump, parse_or_none
 
 _ID_LENGTH = 9  # Mistral takes nothing but nine letters or digits.
-_CUT_SHORT = ("length", "error", "content_filter")
+_CUT_SHORT = ("length", "model_length", "error", "abort", "content_filter", "insufficient_system_resource")
 _STANDARD_FIELDS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
 _CALL_WRAPPERS = (
     ("<tool_call>", "</tool_call>"),
     ("[TOOL_REQUEST]", "[END_TOOL_REQUEST]"),
     ("[TOOL_CALLS]", ""),
+    ("<|python_tag|>", ""),
     ("```json", "```"),
     ("```", "```"),
 )
@@ -102,14 +103,15 @@ def read_completion(body: Any, tool_names: Container[str]) -> Completion:
     calls = [_read_call(call, cut_short) for call in as_list(message.get("tool_calls"))]
     if not calls and not cut_short and (salvaged := _call_in_text(text)) and salvaged.name in tool_names:
         calls, text = [salvaged], ""
-    fields = {name: value for name, value in message.items() if name not in _STANDARD_FIELDS and value}
+    # An empty one goes back too: a server that wants its reasoning echoed checks for the key.
+    fields = {k: v for k, v in message.items() if k not in _STANDARD_FIELDS and v is not None}
     return Completion(
         text=text,
         calls=tuple(calls),
         usage=_read_usage(body.get("usage")),
         tokens=_read_tokens(dig(choice, "logprobs", "content")),
         cut_short=cut_short,
-        thought="think>" in content or any(name.startswith("reasoning") for name in fields),
+        thought="think>" in content or any(v for k, v in fields.items() if k.startswith("reasoning")),
         provider_fields=fields,
     )
 

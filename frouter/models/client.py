@@ -96,9 +96,13 @@ def _read_body(response: Response, enough: Callable[[str], bool] | None) -> obje
     complaint = complaint_in(body)
     if response.status == 200 and complaint is None:
         return body
+    complaint = complaint or raw.decode(errors="replace").strip()
+    raise _refusal(f"HTTP {response.status}", complaint, body, response.status)
+
+
+def _refusal(cause: str, complaint: str, body: object, status: int) -> ModelError:
     kind = BadGeneration if dig(body, "error", "code") == "tool_use_failed" else ModelError
-    complaint = clip(complaint or raw.decode(errors="replace").strip(), _COMPLAINT_CHARS)
-    raise kind(f"HTTP {response.status}", complaint, status=response.status)
+    return kind(cause, clip(complaint, _COMPLAINT_CHARS), status=status)
 
 
 def _assemble(events: Iterable[bytes], enough: Callable[[str], bool] | None) -> Json:
@@ -114,7 +118,7 @@ def _assemble(events: Iterable[bytes], enough: Callable[[str], bool] | None) -> 
         if chunk is None:
             raise ValueError("an event is not JSON")
         if complaint := complaint_in(chunk):
-            raise ModelError("an error in the stream", clip(complaint, _COMPLAINT_CHARS), status=200)
+            raise _refusal("an error in the stream", complaint, chunk, 200)
         assembly.add(chunk)
         if enough and not (assembly.calls or assembly.finish_reason) and enough(assembly.text):
             break

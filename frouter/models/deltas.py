@@ -71,5 +71,5 @@ def _starts_another(piece: Json, call: Json) -> bool:
 def _extend(fields: Json, name: str, more: Any) -> None:
     if isinstance(more, (str, list)) and type(fields.get(name)) is type(more):
         fields[name] += more
-    elif more not in (None, ""):
+    elif more is not None and (more != "" or name not in fields):
         fields[name] = more

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from frouter import sse
 from frouter.config import Model
+from frouter.models.answers import content_text
 from frouter.models.deltas import Assembly
 from frouter.models.endpoint import complaint_in, connect
 from frouter.models.request import ChatRequest
@@ -39,27 +40,29 @@ class Relayed:
         self._watch = watch
         self._rest = response.chunks()
         self.first = next(self._rest, b"")
+        if self.status == 200 and not self.first:
+            raise TransportError("the answer is empty")
         self._tail = b""
 
     def chunks(self) -> Iterator[bytes]:
         """Raises `TransportError` when the answer is cut, even by a clean close."""
         try:
             for chunk in itertools.chain([self.first], self._rest):
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
                 yield chunk
+                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]  # Only now has it been passed on.
                 if self.is_event_stream:
                     self._watch.renew()
         except TransportError:
             if not (self.is_event_stream and self._said_done()):
                 raise
-        if self.is_event_stream and not (self.has_ended() or self.complaint()):
+        if self.is_event_stream and not self.has_ended():
             raise TransportError("the stream ended before the answer did")
 
     def read(self, limit: int) -> bytes:
         return read_all(self.chunks(), limit)
 
     def has_ended(self) -> bool:
-        return self._said_done() or bool(_FINISH_REASON.search(self._tail))
+        return self._said_done() or bool(_FINISH_REASON.search(self._tail) or self.complaint())
 
     def complaint(self) -> str | None:
         """The error in what has been read so far."""
@@ -78,7 +81,7 @@ def complaint_within(body: bytes, is_event_stream: bool) -> str | None:
 
 def words_in(body: bytes, is_event_stream: bool) -> str:
     if not is_event_stream:
-        return str(dig(parse_or_none(body), "choices", 0, "message", "content") or "")
+        return content_text(dig(parse_or_none(body), "choices", 0, "message", "content"))
     assembly = Assembly()
     for data in sse.read_events([body]):
         assembly.add(parse_or_none(data))

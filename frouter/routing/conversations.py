@@ -77,9 +77,8 @@ class Conversations:
                 *completed.transcript.messages[len(completed.context) :],
                 {"role": "assistant", "content": reply},
             ]
-            context = self._sessions.new_context(
-                [*completed.earlier_turns, list(map(_shortened, latest))], self._model
-            )
+            turns = [*completed.earlier_turns, list(map(_shortened, latest))]
+            context = self._sessions.new_context(turns, self._model) or context
 
         def change(stored: Session) -> Session:
             stored = replace(stored, name=session.name, context=context)

@@ -100,7 +100,7 @@ class _Kept:
 
 
 class Notes:
-    """The latest handoffs' notes, for the tool continuations and rewritten retries that follow them."""
+    """The latest turns' notes, for the tool continuations and rewritten retries that follow them."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[str, str], _Kept] = {}
@@ -109,8 +109,7 @@ class Notes:
     def keep(self, turn: Turn, report: Report, about: str | None = None) -> None:
         """An empty report drops the one from an earlier turn with the same words."""
         with self._lock:
-            if self._kept:
-                self._kept.pop((turn.session_key, turn.text), None)
+            self._kept.pop((turn.session_key, turn.text), None)
             if report.note:
                 kept = _Kept(report, (turn.caller, turn.session_id), about or turn.text, time.monotonic())
                 self._kept[turn.session_key, turn.text] = kept
@@ -118,7 +117,7 @@ class Notes:
                     del self._kept[next(iter(self._kept))]
 
     def for_continuation(self, turn: Turn) -> Report:
-        kept = self._kept.get((turn.session_key, turn.text)) if self._kept else None
+        kept = self._kept.get((turn.session_key, turn.text))
         return kept.report if kept else Report()
 
     def for_retry(self, turn: Turn) -> Report:

@@ -40,7 +40,7 @@ class Attempt:
 
 
 class Attempts:
-    """Those in progress, and those that ran a tool and whose answer never arrived."""
+    """Those in progress, and those whose answer never arrived."""
 
     def __init__(self) -> None:
         self._attempts: dict[Attempt, None] = {}
@@ -75,8 +75,7 @@ class Attempts:
             Watch(math.inf, gone).wait_for(running.over.wait)
 
     def end(self, attempt: Attempt, delivered: bool) -> None:
-        errand = attempt.errand
-        unfinished = not delivered and errand is not None and bool(errand.ran or errand.is_confirmed)
+        unfinished = not delivered and attempt.errand is not None and _is_worth_keeping(attempt.errand)
         if unfinished:
             attempt.body_hash()
         with self._lock:
@@ -94,3 +93,8 @@ class Attempts:
         for expired in [attempt for attempt in self._attempts if attempt.expires < now]:
             del self._attempts[expired]
         return next(filter(wanted, self._attempts), None)
+
+
+def _is_worth_keeping(errand: Errand) -> bool:
+    """Whether starting over would repeat an action, or lose a yes or the context that a hang-up clears."""
+    return bool(errand.ran or errand.is_confirmed or (errand.earlier_turns and errand.ending is None))

@@ -95,10 +95,9 @@ class Router:
         if decision.attempt is None:
             return
         errand = decision.attempt.errand
-        if errand and not delivered:
-            if isinstance(decision.action, Answer):  # Nobody can say yes to a question that never arrived.
-                self._ledger.holds.withdraw(decision.turn.key_after(decision.action.text), errand)
-            self._ledger.notes.keep(decision.turn, _report_on(errand))
+        if errand and not delivered and isinstance(decision.action, Answer):
+            # Nobody can say yes to a question that never arrived.
+            self._ledger.holds.withdraw(decision.turn.key_after(decision.action.text), errand)
         self._ledger.attempts.end(decision.attempt, delivered)
 
     def _pass_on(self, decision: Decision, gone: Callable[[], bool]) -> None:
@@ -130,16 +129,19 @@ class Router:
             ending = Ending("confirm", question)
         finally:
             self._record(decision, errand)
+            # Also for a local answer: a rewritten retry shows that it was lost on the way.
+            report = Report(handoff.note_for(errand), handoff.summary_of(errand))
+            self._ledger.notes.keep(turn, report)
             if ending is None:
                 decision.route = errand.route
                 self._conversations.clear_context(turn)
         decision.why = ending.why
         if ending.reply is None and not self._never_forwards:
-            decision.action = self._hand_off(turn, session, errand)
+            self._conversations.clear_context(turn)
+            decision.action = Forward(session.pending, handoff.not_resent(session.pending, turn), report)
             return
         reply = self.kit.keys.redact(ending.reply or "")
         decision.route, decision.action = errand.route, Answer(reply)
-        self._ledger.notes.keep(turn, Report())
         if not was_over:  # Or else the request that this one took over has saved it.
             self._conversations.answered(turn, session, reply, errand if ending.complete else None)
 
@@ -160,12 +162,6 @@ class Router:
             errand.route, errand.ending = held.route, Ending("cancelled", confirm.cancelled(held))
         return errand
 
-    def _hand_off(self, turn: Turn, session: Session, errand: Errand) -> Forward:
-        report = _report_on(errand)
-        self._ledger.notes.keep(turn, report)
-        self._conversations.clear_context(turn)
-        return Forward(session.pending, handoff.not_resent(session.pending, turn), report)
-
     def _record(self, decision: Decision, errand: Errand) -> None:
         decision.outcomes = outcomes = errand.take_unreported()
         if outcomes:
@@ -184,7 +180,3 @@ class Router:
                 "tool_rounds": len(errand.transcript.rounds),
             }
             self._ledger.history.add(decision.turn.caller, entry)
-
-
-def _report_on(errand: Errand) -> Report:
-    return Report(handoff.note_for(errand), handoff.summary_of(errand))

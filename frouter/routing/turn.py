@@ -58,7 +58,8 @@ class Turn:
 
     def key_after(self, reply: str) -> str:
         """The session key that the next message will have."""
-        return self._key([("assistant", reply.strip()), ("user", self.text.strip()), *self._recent])
+        latest = ("assistant", reply.strip()), ("user", self.text.strip())
+        return self._key([*(line for line in latest if line[1]), *self._recent])
 
     def earlier_keys(self, count: int) -> list[str]:
         lines = [] if self.session_id else list(itertools.islice(self.lines_before(), count + _LOOK_BACK))
@@ -66,10 +67,13 @@ class Turn:
 
     def retries(self, owner: tuple[str, str | None], text: str) -> bool:
         """Whether this rewritten retry is about that message, which it quotes or follows."""
-        if owner != (self.caller, self.session_id):
-            return False
-        previous = next((said for role, said in self.lines_before() if role == "user"), "")
-        return text.strip() in self.text or text.strip() == previous
+        return owner == (self.caller, self.session_id) and text.strip() == self._original
+
+    @cached_property
+    def _original(self) -> str | None:
+        earlier = (said for role, said in self.lines_before() if role == "user")
+        asked = map(clients.retried, itertools.chain([self.text.strip()], earlier))
+        return next((text for text in asked if text is not None), None)
 
     def _key(self, lines: Sequence[Line]) -> str:
         history = [(role, text[:_IDENTIFYING_CHARS]) for role, text in lines[:_LOOK_BACK]]

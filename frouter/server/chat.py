@@ -56,6 +56,7 @@ class Chat:
                 self._forward(decision, decision.action)
         except HungUp:
             self._status = HUNG_UP
+            self._client.abort()
         finally:
             self._router.settle(decision, self._delivered)
         self._log(decision, started)
@@ -112,7 +113,7 @@ class Chat:
         self._start(decision, relayed.status, relayed.headers, length)
         try:
             for chunk in relayed.chunks():
-                self._client.write(redact(chunk) if length is None and b'"error"' in chunk else chunk)
+                self._write(redact(chunk) if length is None and b'"error"' in chunk else chunk)
                 if keeping and len(self._relayed) < _TRANSCRIBED_BYTES:
                     self._relayed += chunk
         except TransportError as error:
@@ -120,28 +121,37 @@ class Chat:
             self._service.logs.warn(f"the upstream's answer was cut: {error}")
             if not relayed.is_event_stream:
                 return self._client.abort()
-            self._client.write(b"\n\ndata: " + _upstream_failed(str(error)).body + b"\n\n")
+            self._write(b"\n\ndata: " + self._told(forward, _upstream_failed(str(error))).body + b"\n\n")
         except HungUp:
             if not relayed.has_ended():  # Many clients leave at the last event, and have lost nothing.
                 raise
-            self._delivered = True
+            self._note_ending(decision, relayed)
             return self._client.abort()
         else:
-            self._delivered = relayed.complaint() is None
-            decision.why = decision.why if self._delivered else "upstream-error"
+            self._note_ending(decision, relayed)
         return self._client.end()
+
+    def _note_ending(self, decision: Decision, relayed: Relayed) -> None:
+        self._delivered = relayed.complaint() is None
+        if not self._delivered:
+            decision.why = "upstream-error"
 
     def _accept(self, decision: Decision, forward: Forward, relayed: Relayed) -> None:
         self._accepted, self._relayed_a_stream = True, relayed.is_event_stream
         self._router.accepted(decision, forward)
 
     def _fail(self, decision: Decision, forward: Forward, error: HttpError) -> None:
-        error.args = (self._service.keys.redact(str(error)),)
+        error = self._told(forward, error)
         if forward.report.summary:  # Clients retry errors, and the action has happened.
             decision.why = error.code
-            self._send_local(decision, f"{forward.report.summary}\n{error}")
+            self._send_local(decision, str(error))
         else:
             self._send(decision, error.status, {"Content-Type": JSON_TYPE, **error.headers}, error.body)
+
+    def _told(self, forward: Forward, error: HttpError) -> HttpError:
+        """The failure as the user hears it, after what was done."""
+        message = self._service.keys.redact(f"{forward.report.summary}\n{error}".lstrip())
+        return HttpError(error.status, error.code, message, error.headers)
 
     def _send_local(self, decision: Decision, text: str) -> None:
         content_type, body = local_reply(decision.turn.request, text, decision.cost.usage)
@@ -149,11 +159,14 @@ class Chat:
         self._delivered = True
 
     def _send(self, decision: Decision, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        if self._client.gone():  # A write to a closed socket can succeed.
-            raise HungUp
         self._start(decision, status, headers, len(body))
-        self._client.write(body)
+        self._write(body)
         self._client.end()
+
+    def _write(self, data: bytes) -> None:
+        if self._client.gone():  # A write to a closed socket can succeed, and would count as delivered.
+            raise HungUp
+        self._client.write(data)
 
     def _start(self, decision: Decision, status: int, headers: Mapping[str, str], length: int | None) -> None:
         self._status = status
