@@ -36,6 +36,7 @@ DEFAULT_PATH = "~/.function-router/config.json"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _caller_key = matching(r"[!-~]+", "plain ASCII without spaces, and not empty")
+_host = matching(r"[\w.-]+(:\d+)?|\[[\w:.]+\](:\d+)?", "a host name such as box.example, without http://")
 _origin = matching(r"[A-Za-z][\w+.-]*://[^/\s*]+/?", "an origin such as https://chat.example:8443")
 
 
@@ -138,7 +139,7 @@ class Config:
 
     api_keys: tuple[str, ...] = setting(list_of(_caller_key), ())
     trusted_networks: tuple[IPv4Network | IPv6Network, ...] = setting(list_of(network), ())
-    allowed_hosts: tuple[str, ...] = setting(list_of(words), ())
+    allowed_hosts: tuple[str, ...] = setting(list_of(_host), ())
     cors_origins: tuple[str, ...] = setting(list_of(_origin), ())
 
     file: Path = field(default=Path("config.json"))

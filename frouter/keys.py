@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from frouter.config import Config
 from frouter.text import dump
@@ -60,5 +60,6 @@ def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
 
 def _in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
-    yield parts.password or ""
-    yield from _in_named(dict(parse_qsl(parts.query)))
+    query = {name: value for name, _, value in (pair.partition("=") for pair in parts.query.split("&"))}
+    for written in (parts.password or "", *_in_named(query)):
+        yield from (written, unquote(written))

@@ -1,11 +1,19 @@
 """Reading the files that people write by hand."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from frouter.text import Json
+
+# What people write that is not JSON: how the text goes on from the fault, the cause and the remedy.
+_SLIPS = (
+    (r"//|/\*|#", "a comment", 'remove it, or put it in a key that starts with "_"'),
+    (r"```", "a Markdown fence", "remove that line"),
+    (r"(?<=,)\s*[]}]|,\s*[]}]", "a comma after the last item", "remove it"),
+)
 
 
 class ConfigError(Exception):
@@ -20,7 +28,7 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
     """Each value of a JSON Lines file, after its place for error messages."""
     for number, line in enumerate(_read(path).split("\n"), 1):
         if line.strip():
-            remedy = "write one whole JSON object on each line"
+            remedy = "write one whole JSON object on each line, with no [ ] around them"
             yield f"{path} line {number}", _parse(line, path, number, remedy)
 
 
@@ -37,16 +45,30 @@ def _read(path: Path) -> str:
 
 
 def _parse(text: str, path: Path, first_line: int, remedy: str) -> Any:
+    def refuse_constant(name: str) -> NoReturn:
+        raise json.JSONDecodeError(f"{name} is not a number", text, text.find(name))
+
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=refuse_constant)
     except json.JSONDecodeError as error:
-        found = text[error.pos : error.pos + 1]
-        cause = error.msg if found.isascii() else f"found {found!a}, where JSON takes only plain ASCII"
+        cause, remedy = _explain(error, remedy)
         place = f"{path} line {first_line + error.lineno - 1} column {error.colno}"
         raise ConfigError(f"{place}: not valid JSON ({cause}); {remedy}") from None
     except (ValueError, RecursionError) as error:
         place = str(path) if "\n" in text else f"{path} line {first_line}"
         raise ConfigError(f"{place}: {error}") from None
+
+
+def _explain(error: json.JSONDecodeError, remedy: str) -> tuple[str, str]:
+    text, found = error.doc, error.doc[error.pos : error.pos + 1]
+    if not text.strip():
+        return "it is empty", "write at least {}"
+    if not found.isascii():
+        return f"found {found!a}, where JSON takes only plain ASCII", remedy
+    for pattern, cause, cure in _SLIPS:
+        if re.compile(rf"\s*(?:{pattern})").match(text, len(text[: error.pos].rstrip())):
+            return cause, cure
+    return error.msg, remedy
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

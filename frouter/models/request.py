@@ -20,10 +20,12 @@ from frouter.transport import Pieces
 MAX_DEPTH = 64
 MAX_MESSAGES = 20_000
 MAX_MEMBERS = 1000
+MAX_MARKS = 500_000  # Commas and opening brackets. Each can cost 100 bytes once it is parsed.
 
 _LARGE_BYTES = 64 * 1024
 _ENDS_CHARS = 8 * 1024
 _SPACE = re.compile(r"[ \t\n\r]*")
+_UTF8_CHARACTER = re.compile(r"[\xc2-\xf4][\x80-\xbf]{1,3}")
 _PUNCTUATION = re.compile(r"[ \t\n\r]*(.?)[ \t\n\r]*", re.DOTALL)
 
 
@@ -68,6 +70,8 @@ class ChatRequest:
         self._members: dict[str, _Member] = {}
         self._spans: list[tuple[int, int]] = []
         self._messages: dict[int, Message] = {}
+        if len(raw) > MAX_MARKS and sum(map(raw.count, b",[{")) > MAX_MARKS:
+            raise BadRequest(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
         try:
             _check_utf8(raw)
             self._scan_members(raw.decode("latin-1"))
@@ -133,10 +137,12 @@ class ChatRequest:
         if text.startswith("}", at):
             return
         while mark != "}":
-            name, at = _scan(text, at)
+            name, name_end = _scan(text, at)
             if not isinstance(name, str) or len(self._members) == MAX_MEMBERS:
                 raise ValueError(f"expected at most {MAX_MEMBERS} keys, each a string")
-            _, _, value_start = _punctuation(text, at, ":")
+            if not name.isascii():
+                name = json.loads(self.raw[at:name_end].decode())
+            _, _, value_start = _punctuation(text, name_end, ":")
             if name == "messages":
                 value_end = self._scan_messages(text, value_start)
             else:
@@ -192,10 +198,8 @@ def _punctuation(text: str, at: int, allowed: str) -> tuple[str, int, int]:
 
 def _both_ends(scanned: str) -> str:
     ends = scanned if len(scanned) <= 2 * _ENDS_CHARS else scanned[:_ENDS_CHARS] + scanned[-_ENDS_CHARS:]
-    try:
-        return ends.encode("latin-1").decode(errors="ignore") or ends
-    except UnicodeEncodeError:  # The client escaped its text, so the scan read it rightly.
-        return ends
+    # The scan read escaped characters rightly, and the others as one character for each byte.
+    return _UTF8_CHARACTER.sub(lambda run: run[0].encode("latin-1").decode(errors="ignore") or run[0], ends)
 
 
 def _check_utf8(raw: bytes) -> None:

@@ -23,6 +23,7 @@ FORWARDING_HEADERS = (
 )
 _LAN_SUFFIXES = ("", ".local", ".lan", ".home.arpa")
 _SHORTEST_GENERATED_KEY = 16
+_LONGEST_HOST = 300  # Above any real name. `parse_address` keeps what it is given.
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -146,5 +147,5 @@ def foreign_origin() -> HttpError:
 
 
 def _host_name(host: str) -> str:
-    host = host.strip().lower()
+    host = host.strip().lower()[:_LONGEST_HOST]
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].rstrip(".")

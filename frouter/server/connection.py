@@ -6,18 +6,15 @@ import select
 import socket
 import traceback
 from collections.abc import Callable, Mapping
-from http.server import BaseHTTPRequestHandler
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from frouter.server import endpoints, framing
 from frouter.server.access import parse_address
 from frouter.server.errors import HttpError
+from frouter.server.service import Service
 from frouter.watch import Expired, HungUp, Watch, WatchedReader
 
-if TYPE_CHECKING:
-    from frouter.server.listener import Listener
-
-MAX_HEAD_BYTES = 64 * 1024
 HEAD_S = 10.0
 BODY_S = 60.0
 IDLE_S = 75.0
@@ -25,26 +22,19 @@ WRITE_S = 60.0
 _LINGER_S = 2.0
 
 
-class _Reader(io.BufferedReader):
-    """http.server alone would take a hundred header lines of 64 kB each."""
+class Server(ThreadingHTTPServer):
+    """What connections have in common."""
 
-    head_bytes_left: int | None = None
-
-    def readline(self, size: int | None = -1, /) -> bytes:
-        line = super().readline(size)
-        if self.head_bytes_left is not None:
-            self.head_bytes_left -= len(line)
-            if self.head_bytes_left < 0:
-                raise HttpError(
-                    431, "large-headers", f"The headers are over {MAX_HEAD_BYTES // 1024} kB. Send fewer."
-                )
-        return line
+    admit: Callable[[], AbstractContextManager[Service]]
+    warn: Callable[[str], None]
+    budget: framing.Budget
+    is_stopping: bool
 
 
 class Connection(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    server: "Listener"
-    rfile: _Reader
+    server: Server
+    rfile: io.BufferedReader
     _claim: Callable[[int], None]
 
     def setup(self) -> None:
@@ -52,7 +42,7 @@ class Connection(BaseHTTPRequestHandler):
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.address = str(parse_address(self.client_address[0]))
         self._socket_reader = WatchedReader(self.connection, Watch(HEAD_S), tick_s=IDLE_S)
-        self.rfile = _Reader(self._socket_reader)
+        self.rfile = io.BufferedReader(self._socket_reader)
 
     def finish(self) -> None:
         self.rfile.close()
@@ -77,9 +67,9 @@ class Connection(BaseHTTPRequestHandler):
 
     def _serve_request(self) -> None:
         try:
-            if self._read_head():
-                with self.server.admit() as service, self.server.budget.claim() as self._claim:
-                    endpoints.dispatch(service, self)
+            self._read_head()
+            with self.server.admit() as service, self.server.budget.claim() as self._claim:
+                endpoints.dispatch(service, self)
         except Expired:
             endpoints.refuse(self, _too_slow(HEAD_S))
         except HttpError as error:
@@ -98,43 +88,25 @@ class Connection(BaseHTTPRequestHandler):
         if self._unread:
             self._linger()
 
-    def _read_head(self) -> bool:
+    def _read_head(self) -> None:
         self._socket_reader.watch = Watch(HEAD_S)
-        self.rfile.head_bytes_left = MAX_HEAD_BYTES
-        self.raw_requestline = self.rfile.readline(MAX_HEAD_BYTES + 1)
-        if self.raw_requestline == b"\r\n":  # Some clients send one after a body.
-            self.raw_requestline = self.rfile.readline(MAX_HEAD_BYTES + 1)
-        if not self.parse_request():
-            return False
-        if self.headers.defects or not self.request_version.startswith("HTTP/1."):
-            self.send_error(400)  # A header that was skipped might be one that access depends on.
-        self.rfile.head_bytes_left = None
-        self.fields: dict[str, str] = {}
-        for name, value in self.headers.raw_items():
-            name, value = name.lower(), " ".join(value.split())
-            self.fields[name] = f"{self.fields[name]}, {value}" if name in self.fields else value
+        self.command, self.path, self.request_version, self.fields = framing.read_head(self.rfile)
+        wishes = self.fields.get("connection", "").lower()
+        is_old = self.request_version == "HTTP/1.0"
+        self.close_connection = "close" in wishes or (is_old and "keep-alive" not in wishes)
         self._unread = "transfer-encoding" in self.fields or self.fields.get("content-length", "0") != "0"
-        return True
-
-    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        """How http.server's parser complains."""
-        self.request_version = self.protocol_version
-        raise HttpError(
-            code, "bad-http", "This is not a well-formed HTTP/1.1 request. Is the URL http://, not https://?"
-        )
-
-    def handle_expect_100(self) -> bool:
-        return True  # It is answered in `read_body`, once the request has been admitted.
 
     def read_body(self) -> bytes:
         length = framing.declared_length(self.fields)
-        if self.fields.get("expect", "").lower() == "100-continue":
+        if self.fields.get("expect", "").lower() == "100-continue" and self.request_version != "HTTP/1.0":
             self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._socket_reader.watch = Watch(BODY_S)
         try:
             body = framing.read_body(self.rfile, length, self._claim)
         except Expired:
             raise _too_slow(BODY_S) from None
+        except OSError:
+            raise HungUp from None
         self._unread = False
         return body
 
@@ -164,9 +136,8 @@ class Connection(BaseHTTPRequestHandler):
             fields["Connection"] = "close" if self.close_connection else "keep-alive"
         lines = [f"HTTP/1.1 {status} {self.responses.get(status, ('Unknown',))[0]}"]
         lines += [f"{name}: {' '.join(value.split())}" for name, value in fields.items()]
-        self._unsent = "\r\n".join([*lines, "\r\n"]).encode(
-            "latin-1", "replace"
-        )  # It goes with the first bytes.
+        # It goes with the first bytes of the body.
+        self._unsent = "\r\n".join([*lines, "\r\n"]).encode("latin-1", "replace")
 
     def write(self, data: bytes) -> None:
         if data and self.command != "HEAD":
@@ -195,7 +166,7 @@ class Connection(BaseHTTPRequestHandler):
         self._socket_reader.watch = Watch(_LINGER_S)
         with contextlib.suppress(Expired, OSError):
             self.connection.shutdown(socket.SHUT_WR)
-            while self.rfile.read1(MAX_HEAD_BYTES):
+            while self.rfile.read1(framing.MAX_HEAD_BYTES):
                 pass
 
 

@@ -18,10 +18,11 @@ from frouter.server.service import Service, Shared
 from frouter.userfiles import ConfigError
 from frouter.version import VERSION
 
-DRAIN_S = 3.5  # procd kills after five, and the scripts and MCP servers still have to be ended.
+DRAIN_S = 3.0  # procd kills after five, and the scripts and MCP servers still have to be ended.
 _LAST_WORDS_S = 0.2
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
+_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 _FIXED_AT_START = ("listen_host", "listen_port", "state_dir")
 
 
@@ -32,6 +33,7 @@ class CannotListen(Exception):
 class Daemon:
     def __init__(self, config: Config) -> None:
         """Raises `ConfigError` or `CannotListen`."""
+        self._signals = _queue_signals()  # First, since a small box takes seconds to start.
         self._first_config = config
         self._shared = Shared(config)
         self._logs = self._shared.logs
@@ -49,21 +51,18 @@ class Daemon:
             ) from None
 
     def run(self) -> None:
-        signals = _queue_signals()
         self._service.start(keep_warm=True)
         self._logs.say(self._greeting())
         _notify_systemd(b"READY=1")
         with selectors.DefaultSelector() as ready:
-            ready.register(signals, selectors.EVENT_READ)
+            ready.register(self._signals, selectors.EVENT_READ)
             ready.register(self._listener, selectors.EVENT_READ)
             while not self._listener.is_stopping:
-                events = ready.select(_QUIET_S)
-                if not events:
-                    self._listener.close_turned_away()
-                for source, _ in events:
+                self._listener.close_turned_away()
+                for source, _ in ready.select(_QUIET_S):
                     if source.fileobj is self._listener:
                         self._listener.handle_request()
-                    elif os.read(signals, 1)[0] == signal.SIGHUP:
+                    elif os.read(self._signals, 1)[0] == signal.SIGHUP:
                         threading.Thread(target=self._reload, name="reload", daemon=True).start()
                     else:
                         self._listener.is_stopping = True
@@ -144,8 +143,9 @@ def _queue_signals() -> int:
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.set_wakeup_fd(writable)
-    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+    for number in _SIGNALS:
         signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # Whoever held them back till now loses none.
     return readable
 
 

@@ -11,12 +11,13 @@ from urllib.parse import parse_qsl, unquote
 from frouter.models.request import BadRequest, ChatRequest
 from frouter.routing.turn import UPSTREAM_MODEL, read_turn
 from frouter.server.access import Caller, foreign_origin
-from frouter.server.chat import Chat, Client
+from frouter.server.chat import HUNG_UP, Chat, Client
 from frouter.server.errors import HttpError, bad_request
 from frouter.server.replies import JSON_TYPE, ROUTER_MODEL
 from frouter.server.service import Service
 from frouter.state.logs import RequestRecord
 from frouter.text import Json, encode
+from frouter.watch import HungUp
 
 _CHAT = "/chat/completions"
 _MODELS = (ROUTER_MODEL, UPSTREAM_MODEL)
@@ -37,8 +38,14 @@ class Request(Client, Protocol):
 def dispatch(service: Service, request: Request) -> None:
     started = time.monotonic()
     path, _, query = request.path.partition("?")
-    path = path.rstrip("/").removeprefix("/v1")  # A base URL may lack it.
+    path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
     request.extra_headers = service.access.cors_headers(request.fields)
+
+    def log_unanswered(why: str, status: int) -> None:
+        if path == _CHAT and request.command != "OPTIONS":
+            ms = (time.monotonic() - started) * 1000
+            service.report(RequestRecord(request.address, "refused", why, (), (), 0, ms, status))
+
     try:
         if request.command == "OPTIONS":
             return _preflight(request)
@@ -49,10 +56,14 @@ def dispatch(service: Service, request: Request) -> None:
             return _chat(service, request, caller, started)
         return _look_up(service, request, caller, path, query)
     except HttpError as error:
-        if path == _CHAT and request.command != "OPTIONS":
-            ms = (time.monotonic() - started) * 1000
-            service.report(RequestRecord(request.address, "refused", error.code, (), (), 0, ms, error.status))
+        log_unanswered(error.code, error.status)
         return refuse(request, error)
+    except HungUp:
+        log_unanswered("hung-up", HUNG_UP)
+        raise
+    except Exception:
+        log_unanswered("internal-error", 500)
+        raise
 
 
 def refuse(client: Client, error: HttpError) -> None:

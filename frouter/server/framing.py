@@ -1,13 +1,16 @@
-"""Reading a request's body, strictly and within limits."""
+"""Reading a request's head and body, strictly and within limits."""
 
 import io
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from frouter.server.errors import HttpError, bad_request, busy
 
+MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADERS = 100
 MAX_BODY_BYTES = 32 * 2**20
 MAX_BYTES_IN_FLIGHT = 48 * 2**20
 
@@ -15,7 +18,18 @@ _UNMETERED_BYTES = 64 * 1024  # So that big uploads cannot shut out a short comm
 _PIECE_BYTES = 256 * 1024
 _MAX_LINE_BYTES = 1024
 _MAX_TRAILERS = 32
+_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
+_REQUEST_LINE = re.compile(rf"({_TOKEN}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
+_HEADER = re.compile(rf"({_TOKEN}):([\t -~\x80-\xff]*)")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
+
+
+class Head(NamedTuple):
+    method: str
+    target: str
+    version: str
+    fields: dict[str, str]
+    """By lower-case name. Repeated headers are joined by commas."""
 
 
 class Budget:
@@ -45,6 +59,39 @@ class Budget:
         finally:
             with self._lock:
                 self._free += held
+
+
+def read_head(stream: io.BufferedIOBase) -> Head:
+    """http.server's own parser is made for mail. It can skip a header, which access may depend on."""
+    lines = _head_lines(stream)
+    start = _REQUEST_LINE.fullmatch(next(lines) or next(lines))  # Some clients end a body with a line.
+    if not start:
+        raise _bad_http()
+    fields: dict[str, str] = {}
+    for line in iter(lines.__next__, ""):
+        if not (header := _HEADER.fullmatch(line)):
+            raise _bad_http()
+        name, value = header[1].lower(), header[2].strip()
+        fields[name] = f"{fields[name]}, {value}" if name in fields else value
+    return Head(start[1], start[2], start[3], fields)
+
+
+def _head_lines(stream: io.BufferedIOBase) -> Iterator[str]:
+    left = MAX_HEAD_BYTES
+    for _ in range(MAX_HEADERS + 2):
+        line = stream.readline(left + 1)
+        if (left := left - len(line)) < 0:
+            break
+        if not line.endswith(b"\n"):
+            raise _bad_http()
+        yield line[:-1].removesuffix(b"\r").decode("latin-1")
+    message = f"The headers are over {MAX_HEAD_BYTES // 1024} kB or {MAX_HEADERS} lines. Send fewer."
+    raise HttpError(431, "large-headers", message)
+
+
+def _bad_http() -> HttpError:
+    message = "This is not a well-formed HTTP/1.1 request. Is the URL http://, not https://?"
+    return HttpError(400, "bad-http", message)
 
 
 def declared_length(headers: Mapping[str, str]) -> int | None:

@@ -5,21 +5,22 @@ import contextlib
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from http.server import ThreadingHTTPServer
 from typing import Any
 
-from frouter.server.connection import Connection
+from frouter.server.connection import Connection, Server
 from frouter.server.errors import busy
 from frouter.server.framing import Budget
 from frouter.server.service import Service
 
 MAX_CONNECTIONS = 256
 _LINGERING = 64
+_LINGER_S = 2.0
 
 
-class Listener(ThreadingHTTPServer):
+class Listener(Server):
     request_queue_size = 512
     timeout = 0  # The daemon calls `handle_request` when there is a connection to accept.
 
@@ -35,7 +36,7 @@ class Listener(ThreadingHTTPServer):
         self.budget = Budget()
         self.is_stopping = False
         self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
-        self._turned_away = collections.deque[socket.socket]()
+        self._turned_away = collections.deque[tuple[float, socket.socket]]()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host.strip("[]"), port), Connection)
 
@@ -58,9 +59,10 @@ class Listener(ThreadingHTTPServer):
         finally:
             self._slots.release()
 
-    def close_turned_away(self, keep: int = 0) -> None:
-        while len(self._turned_away) > keep:
-            self._turned_away.popleft().close()
+    def close_turned_away(self) -> None:
+        waiting = self._turned_away
+        while waiting and (len(waiting) > _LINGERING or waiting[0][0] < time.monotonic()):
+            waiting.popleft()[1].close()
 
     def _turn_away(self, client: socket.socket) -> None:
         """It stays open for a moment, since closing on an unread request would lose the client our answer."""
@@ -72,5 +74,4 @@ class Listener(ThreadingHTTPServer):
                 head + b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
             )
             client.shutdown(socket.SHUT_WR)
-        self._turned_away.append(client)
-        self.close_turned_away(keep=_LINGERING)
+        self._turned_away.append((time.monotonic() + _LINGER_S, client))

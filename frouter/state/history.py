@@ -14,7 +14,7 @@ MAX_ENTRIES = 200
 
 class History:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
-        self.store = Store(state_dir / "history", MAX_ENTRIES, warn)
+        self.store = Store(state_dir / "history", MAX_ENTRIES, warn, numbered=True)
         self._last_number: int | None = None
 
     def add(self, caller: str, entry: Json) -> None:

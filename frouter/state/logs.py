@@ -1,6 +1,7 @@
 """router.log, with a line for each request and each warning, and the debug transcript."""
 
 import contextlib
+import errno
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 from frouter.config import Config
 from frouter.keys import Keys
 from frouter.state.store import open_private
-from frouter.text import clip, printable, utf8
+from frouter.text import clip, dump, printable, utf8
 
 LOG_NAME = "router.log"
 _REPEAT_AFTER_S = 60
@@ -69,19 +70,38 @@ class _RotatingFile:
         self._path = str(path)
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
+        self._is_failing = False
 
     def append(self, lines: Iterable[str]) -> None:
         now = time.strftime("%Y-%m-%d %H:%M:%S")
         data = utf8("".join(f"{now} {printable(line)}\n" for line in lines))
-        with self._lock, contextlib.suppress(OSError):  # A full disk must not stop the serving.
-            descriptor = open_private(self._path, os.O_APPEND)
+        with self._lock:
             try:
-                os.write(descriptor, data)
-                if os.fstat(descriptor).st_size >= self._max_bytes:
-                    os.replace(self._path, f"{self._path}.1")
-                    os.close(open_private(self._path, os.O_APPEND))
-            finally:
-                os.close(descriptor)
+                self._write(data)
+                self._is_failing = False
+            except OSError as error:  # A full disk must not stop the serving.
+                if not self._is_failing:
+                    _to_stderr(f"warning: cannot write {self._path} ({error.strerror}); its lines are lost")
+                self._is_failing = True
+
+    def _write(self, data: bytes) -> None:
+        descriptor = open_private(self._path, os.O_APPEND)
+        try:
+            written = os.write(descriptor, data)
+            size = os.fstat(descriptor).st_size
+            if written < len(data):  # Half a line would spoil the next one too.
+                os.ftruncate(descriptor, size - written)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if size >= self._max_bytes:
+                os.replace(self._path, f"{self._path}.1")
+                os.close(open_private(self._path, os.O_APPEND))
+        finally:
+            os.close(descriptor)
+
+
+def _to_stderr(line: str) -> None:
+    with contextlib.suppress(OSError):
+        sys.stderr.write(f"frouterd: {printable(line)}\n")
 
 
 class Logs:
@@ -104,8 +124,7 @@ class Logs:
         """To the log and to stderr, where a supervisor picks it up."""
         line = clip(self._keys.redact(message), _WARNING_CHARS)
         self._log.append([line])
-        with contextlib.suppress(OSError):
-            sys.stderr.write(f"frouterd: {printable(line)}\n")
+        _to_stderr(line)
 
     def warn(self, message: str) -> None:
         """The same warning is given at most once a minute."""
@@ -120,9 +139,8 @@ class Logs:
 
     def transcript(self, session: str, local: list[str], handoff: list[str]) -> None:
         """One block. A bare handoff is headed by its session only when the block before was another's."""
-        lines = [
-            clip(self._keys.redact(line), _TRANSCRIPT_LINE_CHARS) for line in (session, *local, *handoff)
-        ]
+        name = dump(session) if " " in session else session  # Or else it could pass for another kind of line.
+        lines = [clip(self._keys.redact(line), _TRANSCRIPT_LINE_CHARS) for line in (name, *local, *handoff)]
         with self._lock:
             headed = local or session != self._last_session
             self._last_session = session

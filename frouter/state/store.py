@@ -36,11 +36,15 @@ def open_private(path: str | Path, flags: int) -> int:
 
 
 class Store:
-    def __init__(self, folder: Path, capacity: int, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, capacity: int, warn: Callable[[str], None], numbered: bool = False
+    ) -> None:
+        """`numbered` keys sort by age, which file times do not after the clock has stepped back."""
         self.capacity = capacity
         self.lock = threading.RLock()
         self._folder = str(folder)
         self._warn = warn
+        self._numbered = numbered
         self._by_age: dict[str, None] | None = None
         # What the disk would not take, so that serving goes on. None stands for a deletion.
         self._unsaved: dict[str, Json | None] = {}
@@ -117,7 +121,9 @@ class Store:
                             ages[entry.name.removesuffix(_SUFFIX)] = entry.stat().st_mtime_ns
                         elif entry.name.endswith(".tmp"):
                             os.unlink(entry)
-            self._by_age = dict.fromkeys(sorted(ages, key=lambda key: (ages[key], key)))
+            self._by_age = dict.fromkeys(
+                sorted(ages, key=None if self._numbered else lambda key: (ages[key], key))
+            )
         return self._by_age
 
     def _read(self, key: str) -> Any:

@@ -1,5 +1,6 @@
 """The five tools that need no script."""
 
+import os
 import pkgutil
 import sys
 import time
@@ -39,7 +40,7 @@ _FILE_TOOLS = (
 def builtin_tools(config: Config, launcher: Launcher) -> list[Tool]:
     if not config.builtin_tools.enabled:
         return []
-    roots = [str(root) for root in config.builtin_tools.roots if root.is_dir()]
+    roots = [str(root) for root in config.builtin_tools.roots if os.path.isdir(root)]
     hidden = [
         config.file,
         config.state_dir,

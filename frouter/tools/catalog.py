@@ -1,5 +1,6 @@
 """All the tools on offer: scripts, then MCP servers' tools, then builtins."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -68,7 +69,7 @@ class Catalog:
 
     def _read_declarations(self) -> dict[str, Declaration]:
         path = self._config.functions_file
-        if path == self._config.file.parent / Config().functions_file and not path.exists():
+        if path == self._config.file.parent / Config().functions_file and not os.path.lexists(path):
             if not self._config.mcp_servers:
                 self._warn(f"{path} does not exist, so there are no scripts; declare your tools there")
             return {}

@@ -15,6 +15,7 @@ from frouter.settings import (
     seconds,
     setting,
     string,
+    without_comments,
     words,
 )
 from frouter.text import Json
@@ -75,7 +76,7 @@ def read_declarations(path: Path) -> dict[str, Declaration]:
 def _unwrap(line: Json) -> Json:
     """OpenAI's form has the definition under "function". Our own keys may stand on either level."""
     inner = json_object(line.get("function", {}), "function")
-    if both := sorted(line.keys() & inner.keys()):
+    if both := sorted(without_comments(line).keys() & inner.keys()):
         raise Invalid(both[0], 'is both inside and outside "function"; keep one')
     return {
         name: value for name, value in {**line, **inner}.items() if name not in ("type", "function", "strict")

@@ -16,6 +16,7 @@ from frouter.tools.tool import MAX_OUTPUT_BYTES
 
 MAX_RUNNING = 16
 _EXIT_LOOK_S = 0.02
+_REAP_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Processes:
             raise OSError(0, "the daemon is stopping")
         deadline = time.monotonic() + limit_s
         pipe = subprocess.PIPE
-        with subprocess.Popen(
+        process = subprocess.Popen(
             command,
             0,
             stdin=pipe,
@@ -54,22 +55,31 @@ class Processes:
             env=environment,
             cwd=folder,
             start_new_session=True,
-        ) as process:
-            self._running.add(process)
-            stdout, stderr = bytearray(), bytearray()
-            code = None
-            try:
-                if not self._closed:  # Or else `close` may have missed it.
-                    code = _converse(process, stdin, stdout, stderr, deadline)
-            finally:
-                _kill_group(process)
-                self._running.discard(process)
+        )
+        self._running.add(process)
+        stdout, stderr = bytearray(), bytearray()
+        code = None
+        try:
+            if not self._closed:  # Or else `close` may have missed it.
+                code = _converse(process, stdin, stdout, stderr, deadline)
+        finally:
+            _end(process)
+            self._running.discard(process)
         return Finished(code, _text(stdout), _text(stderr))
 
     def close(self) -> None:
         self._closed = True
         for process in self._running.copy():
             _kill_group(process)
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    _kill_group(process)
+    for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+        pipe.close()
+    # Under sudo or on a dead mount it can outlive the kill. Then `subprocess` reaps it some time later.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_REAP_S)
 
 
 def _kill_group(process: "subprocess.Popen[bytes]") -> None:

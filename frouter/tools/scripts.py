@@ -30,7 +30,7 @@ def find_scripts(folder: Path) -> dict[str, Path]:
         return found
     for name in names:
         tool, path = name.partition(".")[0], folder / name
-        if name.endswith(_LEFTOVERS) or not path.is_file():
+        if name.endswith(_LEFTOVERS) or not os.path.isfile(path):
             continue
         if name == f"{tool}.sh" or (tool not in found and _is_program(path)):
             found[tool] = path
