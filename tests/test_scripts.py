@@ -1,0 +1,129 @@
+"""Tools that are scripts."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from fake_model import calls, done
+from harness import LAMP, text_of, wait_until
+from rig import catalog, is_running
+
+from frouter.text import CUT_MARK
+from frouter.tools import processes
+from frouter.tools.tool import MAX_OUTPUT_BYTES
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(script, arguments=None, limit_s=20, file="t.sh", **settings):
+        parameters = {"properties": {name: {} for name in arguments or {}}}
+        (tmp_path / "functions.jsonl").write_text(json.dumps({"name": "t", "parameters": parameters}))
+        (tmp_path / "scripts").mkdir(exist_ok=True)
+        (tmp_path / "scripts" / file).write_bytes(script.encode())
+        return catalog(tmp_path, **settings).tools()["t"].run(arguments or {}, limit_s)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "script, ok, value",
+    [
+        ("echo '{\"a\": 1}'", True, {"a": 1}),
+        ("echo plain text; echo noise >&2", True, "plain text"),
+        ("true", True, {"result": "ok"}),
+        (r"printf 'a\377'", True, "a\ufffd"),
+        ("echo '{\"error\": null}'", True, {"error": None}),
+        ('echo \'{"error": "jammed"}\'', False, {"error": "jammed"}),
+        (
+            "echo out; echo err >&2; exit 2",
+            False,
+            {"error": "Exit status 2.", "output": "out", "stderr": "err"},
+        ),
+        ("kill -9 $$", False, {"error": "Ended by signal 9."}),
+        ("#!/no/such\n", False, {"error": "Could not start /no/such: No such file or directory"}),
+    ],
+)
+def test_what_a_script_does_becomes_a_result(run, script, ok, value):
+    result = run(script)
+    assert (result.ok, result.value) == (ok, value)
+
+
+@pytest.mark.parametrize(
+    "script, said", [("#!/bin/sh\r\necho\r\n", "CRLF"), ("\ufeff#!/bin/sh\n", "byte order")]
+)
+def test_a_script_saved_on_windows_is_explained_at_the_start_and_when_run(run, script, said):
+    warnings = []
+    assert said in run(script, warn=warnings.append).value["error"]
+    assert said in warnings[0]
+
+
+@pytest.mark.parametrize("file", ["t", "t.py", "t.sh"])
+def test_it_runs_by_its_shebang_without_the_run_bit(run, file):
+    assert run(f"#!{sys.executable} -S\nprint(6 * 7)", file=file).value == 42
+
+
+def test_an_editors_leftover_is_not_a_script(run):
+    with pytest.raises(KeyError):
+        run("#!/bin/sh\n", file="t.sh~")
+
+
+def test_arguments_arrive_as_a_line_of_json_and_as_variables_and_stay_text(run, tmp_path):
+    arguments = {"a-b": "$(touch made) 灯", "on": True, "list": [1], "nul": "\0\n"}
+    script = 'read -r line; printf "%s|" "$line" "$FR_ARG_A_B" "$FR_ARG_ON" "$FR_ARG_LIST$FR_ARG_NUL"'
+    line, *variables = run(script, arguments).text.split("|")
+    assert (json.loads(line), variables) == (arguments, ["$(touch made) 灯", "true", "", ""])
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_script_need_not_read_its_input(run):
+    assert run("echo fine", {"text": "x" * 2**20}).text == "fine"
+
+
+def test_the_environment_has_the_base_folder_and_no_keys(run, tmp_path, monkeypatch):
+    for name, value in {
+        "KEY": "sk-secret",
+        "HEADER": "Bearer sk-secret",
+        "SHORT": "abc",
+        "KEPT": "yes",
+    }.items():
+        monkeypatch.setenv(name, value)
+    script = 'echo "$KEY$HEADER$SHORT$KEPT $FR_TOOLS_BASE_DIR $(pwd)"'
+    result = run(script, api_keys=["${KEY}", "${SHORT}"], tools_base_dir="base")
+    assert result.text == f"yes {tmp_path}/base {tmp_path}"
+
+
+def test_a_timeout_kills_the_whole_group(run):
+    result = run("sleep 60 & echo $!; wait", limit_s=0.5)
+    assert "Timed out after 0.5 s" in result.value["error"] and result.in_doubt
+    wait_until(lambda: not is_running(result.value["output"]))
+
+
+def test_a_script_that_cannot_be_killed_does_not_hold_the_reply(run, monkeypatch):
+    monkeypatch.setattr(processes, "_kill_group", lambda process: None)
+    monkeypatch.setattr(processes, "_REAP_S", 0.01)
+    pid = int(run("echo $$; exec sleep 60", limit_s=0.5).value["output"])
+    assert is_running(pid)
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_a_background_child_does_not_hold_the_reply_and_lives_on(run):
+    result = run("sleep 60 & echo $!")
+    assert result.ok and is_running(result.value)
+    os.kill(result.value, signal.SIGKILL)
+
+
+def test_output_is_capped_and_marked(run):
+    result = run("head -c 5000000 /dev/zero | tr '\\0' x; head -c 5000000 /dev/zero >&2")
+    assert (result.ok, result.text) == (True, "x" * MAX_OUTPUT_BYTES + CUT_MARK)
+
+
+def test_refusals_and_timeouts_go_back_to_the_model(box, routing):
+    box.tool("lamp", "sleep 60", parameters=LAMP, timeout_s=0.2)
+    (box.home / "scripts/hidden.sh").write_text(f"echo hidden >> {box.home}/runs")
+    routing.script(calls("hidden"), calls("lamp"), calls("lamp", on=True), done())
+    assert text_of(box.start(max_tool_rounds=4).chat("lamp on")) == "From upstream."
+    undeclared, invalid, slow = (m["content"] for m in routing.requests[-1].messages if m["role"] == "tool")
+    assert "no tool named hidden" in undeclared and "Not run" in invalid and "Timed out after 0.2 s" in slow
+    assert box.runs == ['lamp {"on":true}']
