@@ -211,6 +211,7 @@ def test_requests_are_portable_and_share_their_prefix(box, routing):
         "temperature",
         "max_tokens",
         "logprobs",
+        "top_logprobs",
         "stream",
     }
     assert {name for sent in bodies for name in sent} <= portable | {"stream_options"}

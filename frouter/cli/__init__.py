@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ _EXIT_INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
+    if not options.command:  # Imports take seconds on a router. The daemon takes these up once it can.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGTERM})
     if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

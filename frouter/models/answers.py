@@ -71,6 +71,8 @@ class Usage:
 class Token(NamedTuple):
     text: str
     probability: float
+    rivals: tuple["Token", ...] = ()
+    """What else the model weighed for this place."""
 
 
 @dataclass(frozen=True)
@@ -179,9 +181,12 @@ def _read_usage(usage: Any) -> Usage:
 
 
 def _read_tokens(entries: Any) -> tuple[Token, ...]:
-    pairs = ((dig(entry, "token"), dig(entry, "logprob")) for entry in as_list(entries))
     return tuple(
-        Token(text, math.exp(max(-100, min(logprob, 0))))
-        for text, logprob in pairs
-        if isinstance(text, str) and type(logprob) in (int, float)
+        Token(
+            entry["token"],
+            math.exp(max(-100, min(entry["logprob"], 0))),
+            _read_tokens(entry.get("top_logprobs")),
+        )
+        for entry in as_list(entries)
+        if isinstance(dig(entry, "token"), str) and type(entry.get("logprob")) in (int, float)
     )

@@ -46,7 +46,9 @@ def read_opening(token: Token) -> Opening:
         return Opening.THINKING
     if not text or _is_markup(text):  # A special token can come without its text.
         return Opening.CALL
-    return Opening.DECLINE if DECLINE.startswith(text) else Opening.WORDS
+    # A model that weighed a call for its very first token, and chose words, has declined.
+    weighed_a_call = any(_is_markup(rival.text) and rival.probability > 0.01 for rival in token.rivals)
+    return Opening.DECLINE if DECLINE.startswith(text) or weighed_a_call else Opening.WORDS
 
 
 def _is_markup(text: str) -> bool:

@@ -32,7 +32,7 @@ _WARM_UP_WAIT_S = 0.5
 _JITTER_S = (0.05, 0.25)
 _BYTES_PER_TOKEN_AT_MOST = 12
 _PROBE = {"max_tokens": 1}
-_LOGPROBS = {"logprobs": True}
+_LOGPROBS = {"logprobs": True, "top_logprobs": 3}
 _NO_CALLS = {"tool_choice": "none"}
 
 
