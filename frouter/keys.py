@@ -54,7 +54,7 @@ class Keys:
 
 def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
     for name, value in values.items():
-        if value and _SECRET_NAME.search(name):
+        if value and len(value) >= _SHORTEST_KEY and _SECRET_NAME.search(name):  # Not USE_AUTH=true.
             yield value.rpartition(" ")[2]  # After "Bearer".
 
 

@@ -4,13 +4,16 @@ This uses requests' adapter without a Session: no cookies, no netrc, no redirect
 CA settings are read once instead of on every call.
 """
 
+import contextlib
 import http.client
 import io
 import os
+import queue
 import socket
 import ssl
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import requests
@@ -18,6 +21,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 
+from frouter.chunked import dechunk
 from frouter.version import VERSION
 from frouter.watch import Expired, Watch, WatchedReader
 
@@ -90,7 +94,7 @@ class Transport:
                 raise failure from None
         else:
             return Response(response, watch)
-        self._adapter = _Adapter(pool_maxsize=POOL_SIZE)  # Its idle neighbours are probably dead too.
+        self._adapter.close()  # Its idle neighbours are probably dead too.
         return self.send(body, watch, headers, method=method, repeatable=False)
 
     def close(self) -> None:
@@ -132,8 +136,10 @@ class Response:
         return read_all(self.chunks(), limit)
 
     def _arrivals(self) -> Iterator[bytes]:
-        while chunk := self._body.read1(PIECE_BYTES):
-            yield chunk
+        if self._body.chunked:
+            yield from dechunk(iter(partial(self._body.fp.read1, PIECE_BYTES), b""))
+        else:
+            yield from iter(partial(self._body.read1, PIECE_BYTES), b"")
         if self._body.length:
             raise http.client.IncompleteRead(b"")
         self._finished = True
@@ -168,7 +174,7 @@ def _describe(error: BaseException, watch: Watch, sent: bool) -> TransportError:
     if isinstance(error, TimeoutError):
         return TransportError("the connection timed out", timed_out=True, sent=sent)
     if isinstance(error, ssl.SSLError):
-        cause = f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+        cause = f"TLS: {getattr(error, 'verify_message', None) or error.reason}"
     elif isinstance(error, OSError) and error.strerror:
         cause = error.strerror.lower()
     else:
@@ -234,6 +240,15 @@ class _Adapter(HTTPAdapter):
     def init_poolmanager(self, *args: Any, **options: Any) -> None:
         super().init_poolmanager(*args, **options)
         self.poolmanager.pool_classes_by_scheme = self._POOLS
+
+    def close(self) -> None:
+        """Only idle connections. urllib3's own ways leave those open, or break requests in flight."""
+        for manager in (self.poolmanager, *self.proxy_manager.values()):
+            for pool in filter(None, map(manager.pools.get, manager.pools.keys())):
+                with contextlib.suppress(queue.Empty):
+                    while True:
+                        if connection := pool.pool.get_nowait():
+                            connection.close()
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         if url.startswith("https:") and isinstance(verify, str) and not os.path.exists(verify):

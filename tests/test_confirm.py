@@ -1,10 +1,16 @@
 """A round with a `confirm` tool waits for a plain yes from the same session."""
 
+import json
+
 import pytest
 from fake_model import Says, calls, done
 from harness import FROUTERD, ROUTE, assistant, text_of, user, wait_until
 
-from frouter.routing.confirm import is_no, is_yes
+from frouter.models.answers import Call
+from frouter.models.request import ChatRequest
+from frouter.routing.confirm import Hold, is_no, is_yes
+from frouter.routing.errand import Errand
+from frouter.routing.turn import read_turn
 
 DELAY = {"type": "object", "properties": {"minutes": {"type": "integer"}}}
 RAN = ['reboot {"minutes":5}']
@@ -131,3 +137,50 @@ def test_a_chinese_message_is_asked_in_chinese(box, routing):
     assert "确认" in text_of(box.start().chat("五分钟后重启", "s"))
     box.chat("是的", "s")
     assert box.runs == RAN
+
+
+def send_raw(box, text):
+    body = json.dumps({"messages": [user(text)]}).encode()
+    client = box.connect()
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nX-Session-Id: s\r\nContent-Length: %d\r\n\r\n" % len(body)
+    client.sendall(head + body)
+    return client
+
+
+def test_a_yes_answers_the_latest_question_and_not_an_unfinished_one(box):
+    box.tool(
+        "slow", "while [ ! -e go ]; do sleep 0.02; done", confirm=True, phrases=["go slow"], reply="Slow."
+    )
+    box.start().chat("go slow", "s")
+    with send_raw(box, "yes"):
+        wait_until(lambda: box.runs)
+    (box.home / "go").touch()
+    box.chat("reboot in 5", "s")
+    with send_raw(box, "yes") as client:
+        assert b"Rebooting." in client.recv(9999)
+    assert box.runs == ["slow {}", *RAN]
+
+
+def test_a_yes_that_was_sent_before_the_question_only_has_it_asked_again():
+    hold = Hold(Errand("restart"), [Call("reboot", {})], "Sure?")
+    turn = read_turn(ChatRequest(json.dumps({"messages": [user("yes")]}).encode()), {}, "me", ())
+    assert hold.answered_by(turn, hold.asked_at - 1).confirmed == []
+    assert hold.answered_by(turn, hold.asked_at + 1).confirmed == [Call("reboot", {})]
+
+
+def test_a_persons_other_chat_cannot_confirm(box):
+    box.start().chat("reboot in 5", user="kim")
+    box.chat([user("write a poem"), assistant("Shall it rhyme?"), user("yes")], user="kim")
+    assert box.runs == []
+    question = text_of(box.chat("reboot in 5", user="kim"))
+    box.chat([user("reboot in 5"), assistant(question), user("yes")], user="kim")
+    assert box.runs == RAN
+
+
+def test_a_yes_does_not_cover_a_call_that_was_not_shown(box, routing):
+    routing.script(Says(calls=(("reboot", {"minutes": 5}), ("wipe", {}))))
+    assert "wipe" not in text_of(box.start().chat("restart", "s"))
+    box.tool("wipe", confirm=True)
+    box.reload()
+    assert "wipe({})" in text_of(box.chat("yes", "s"))
+    assert box.runs == []

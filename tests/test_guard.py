@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 
 import pytest
 from fake_model import Says, calls, done, error, hang
@@ -52,7 +53,7 @@ def test_what_lowers_the_confidence(message, unsure, runs):
     assert (judged(message, {"speed": "high"}, unsure).confidence >= 0.95) is runs
 
 
-@pytest.mark.parametrize("before", ["Sure thing. ", "<think>Sure about it</think>"])
+@pytest.mark.parametrize("before", ["Sure thing. ", "<think>Sure about it</think>", "\n"])
 def test_after_a_preamble_it_is_the_calls_own_opening_that_counts(before):
     assert (
         judged("fan high", {"speed": "high"}, {"Sure": 0.3, "<tool_call>": 0.97}, before).confidence == 0.97
@@ -67,6 +68,8 @@ def test_after_a_preamble_it_is_the_calls_own_opening_that_counts(before):
         ("fan high in the attic", {"place": "attic"}, 0.6, True),
         ("fan high in the atic", {"place": "attic"}, 0.6, True),
         ("fan high in the loft", {"place": "attic"}, 0.97, True),
+        ("fan high till 7pm", {"place": "19"}, 0.6, True),
+        ("fan high upstairs", {"place": "up"}, 0.6, True),
         ("fan high for half an hour", {"minutes": 30}, 0.6, True),
         ("阁楼的风扇开到最大", {"place": "attic"}, 0.97, True),
     ],
@@ -235,3 +238,59 @@ def test_bad_generations_are_no_outage(box, routing):
         box.chat("water the tulips")
     assert len(routing.requests) == 5
     assert "could not parse" in box.log and "tulips" not in box.log
+
+
+def test_one_call_without_logprobs_does_not_turn_the_guard_off(box, reporting):
+    box.start()
+    for reporting.logprobs in (False, True):
+        reporting.default = lamp_on(0.5)
+        box.chat("nice lamp")
+    assert box.runs == []
+
+
+def test_a_route_learnt_without_the_guard_is_not_replayed_under_it(box, routing):
+    routing.script(lamp_on(0.5), done())
+    box.start().chat("nice lamp")
+    routing.logprobs = True
+    assert box.restart().chat("nice lamp").headers[ROUTE] == "upstream"
+    assert len(box.runs) == 1
+
+
+def test_a_server_that_cannot_parse_one_token_of_a_call_still_routes(box, reporting):
+    def unparsed_probes(wire):
+        if wire.seen.is_probe:
+            return error(500, "Failed to parse input at pos 0: <")
+        return done() if wire.seen.messages[-1]["role"] == "tool" else lamp_on(1)
+
+    reporting.default = reporting.warm_up_reply = unparsed_probes
+    box.start()
+    assert [text_of(box.chat(said)) for said in ("one", "two")] == ["Done.", "Done."]
+
+
+def test_a_server_that_refuses_stream_options_is_not_sent_them_again(box, routing):
+    routing.script(error(422, "stream_options: extra inputs are not permitted"), calls("clock"), done())
+    assert text_of(box.start().chat("the time")) == "Done."
+    box.chat("hello")
+    assert ["stream_options" in seen.body for seen in routing.requests] == [True, False, False, False]
+
+
+def test_a_check_that_was_all_thinking_is_given_more_tokens(box, routing):
+    routing.script(calls("clock"), "It is late.", Says("<think>well", finish="length"), "TASK_COMPLETE")
+    assert text_of(box.start().chat("the time")) == "It is late."
+    assert [seen.body["max_tokens"] for seen in routing.requests[-2:]] == [16, 1024]
+
+
+def test_the_decline_word_is_never_an_answer(box, routing):
+    routing.script(calls("clock"), done("PASS"))
+    assert text_of(box.start().chat("the time")) == "From upstream."
+
+
+def test_an_error_behind_a_keep_alive_comment_still_tells_what_ran(box, routing, upstream):
+    def events():
+        yield b": wait\n\n"
+        time.sleep(0.05)
+        yield b'data: {"error":{"message":"busy"}}\n\n'
+
+    routing.script(calls("clock"), "Half.\nTASK_INCOMPLETE")
+    upstream.script(lambda wire: wire.send_stream(events()))
+    assert "Done: clock({})" in text_of(box.start().chat("the time", stream=True))

@@ -284,7 +284,7 @@ def test_proxy_settings_apply(box, upstream, spare):
 
 
 def test_tls_is_verified_against_the_named_ca(box, tls):
-    assert "TLS failed" in start(box, tls.url).chat("hi").text
+    assert "(TLS: " in start(box, tls.url).chat("hi").text
     box.environment["SSL_CERT_FILE"] = "missing.pem"
     assert "missing.pem does not exist" in box.restart().chat("hi").text
     box.environment["REQUESTS_CA_BUNDLE"] = tls.ca_file

@@ -137,6 +137,12 @@ def test_which_messages_are_the_same(box, routing, again, route):
     assert route_of(box.chat(again)) == route
 
 
+def test_the_dots_of_a_path_are_no_full_stop(box, routing):
+    routing.script(calls("note", text=".."), done())
+    box.start().chat("write ..")
+    assert route_of(box.chat("write .")) == "upstream"
+
+
 def test_a_failure_forgets_the_route(box, routing):
     routing.script(calls("gauge"), done("It is 1."), "It broke.")
     box.start().chat("how full?")

@@ -49,7 +49,7 @@ def test_after_a_restart_old_files_count_and_drafts_go(store, folder):
     for age, key in enumerate("ab"):
         store.put(key, {})
         os.utime(folder / f"{key}.json", (9 - age, 9 - age))
-    (folder / "1.tmp").write_text("{")
+    (folder / "99999999.tmp").write_text("{")  # No process has that id.
     Store(folder, 2, print).put("c", {})
     assert sorted(os.listdir(folder)) == ["a.json", "c.json"]
 

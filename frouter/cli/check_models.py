@@ -52,7 +52,8 @@ def routing(service: Service) -> Iterator[Finding]:
     if seconds > config.routing_timeout_s:
         remedy = "raise it, unless the model was only loading"
         yield Finding("warning", "routing", f"that is over routing_timeout_s; {remedy}")
-    if not trial.reports_confidence:
+    is_off_in_daemon = config.routing_confidence and own and own.reports_confidence is False
+    if not trial.reports_confidence or is_off_in_daemon:
         remedy = 'set "confirm" on risky tools, or use a server that does, such as llama.cpp'
         yield Finding(
             "warning", "guard", f"unavailable, since the server reports no confidence for calls; {remedy}"

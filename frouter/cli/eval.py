@@ -1,7 +1,6 @@
 """frouterd eval"""
 
 import argparse
-import statistics
 import sys
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from frouter.cli import local, scoring
 from frouter.cli.home import load_config
 from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
+from frouter.cli.stats import percentile
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
 from frouter.routing.kit import Kit
@@ -104,7 +104,7 @@ def _report(trials: list[Trial], unguarded: list[Trial]) -> Json:
         "invented": sum(bool(trial.invented) for trial in trials),
         "model_failures": sum(trial.why in _MODEL_FAILURES for trial in trials),
         "median_seconds": {
-            name: round(statistics.median(seconds), 3) if seconds else None
+            name: round(percentile(sorted(seconds), 50), 3) if seconds else None
             for name, seconds in (("commands", commands), ("non_commands", others))
         },
         "thresholds": [

@@ -1,5 +1,6 @@
 """Asking a model for one completion."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from frouter import sse
@@ -13,6 +14,8 @@ from frouter.watch import Watch
 
 MAX_ANSWER_BYTES = 4 * 2**20
 _COMPLAINT_CHARS = 2000
+# llama.cpp and OpenAI, on a call that the token limit cut short. Groq has a code for it.
+_UNPARSED_CALL = re.compile("Failed to parse input at pos|Could not finish the (message|tool call)")
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
@@ -47,6 +50,7 @@ class ModelClient:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._transport = connect(model)
+        self._streaming: Json = {"stream": True, "stream_options": {"include_usage": True}}
 
     def complete(
         self,
@@ -57,13 +61,18 @@ class ModelClient:
         enough: Callable[[str], bool] | None = None,
     ) -> Completion:
         """With `enough`, the answer is streamed, and dropped once its text is enough and no call began."""
-        if enough:
-            parameters = {**parameters, "stream": True, "stream_options": {"include_usage": True}}
-        head = encode({"model": self._model.model, **self._merge(parameters, offer), "messages": messages})
+        streaming = self._streaming if enough else {}
+        merged = self._merge(parameters | streaming, offer)
+        head = encode({"model": self._model.model, **merged, "messages": messages})
         try:
             with self._transport.send([head[:-1], offer.member, b"}"], watch) as response:
                 body = _read_body(response, enough)
             return read_completion(body, offer.names)
+        except ModelError as error:
+            if not ("stream_options" in streaming and "stream_options" in error.complaint):
+                raise
+            self._streaming = {"stream": True}  # Most servers need it to count tokens; a few refuse it.
+            return self.complete(messages, offer, parameters, watch, enough)
         except TransportError as error:
             raise ModelError(str(error), timed_out=error.timed_out) from None
         except ValueError as error:
@@ -101,7 +110,8 @@ def _read_body(response: Response, enough: Callable[[str], bool] | None) -> obje
 
 
 def _refusal(cause: str, complaint: str, body: object, status: int) -> ModelError:
-    kind = BadGeneration if dig(body, "error", "code") == "tool_use_failed" else ModelError
+    is_unparsed = dig(body, "error", "code") == "tool_use_failed" or _UNPARSED_CALL.search(complaint)
+    kind = BadGeneration if is_unparsed else ModelError
     return kind(cause, clip(complaint, _COMPLAINT_CHARS), status=status)
 
 

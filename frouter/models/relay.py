@@ -24,6 +24,7 @@ _RESPONSE_HEADERS = re.compile(
     re.IGNORECASE,
 )
 _TAIL_BYTES = 16 * 1024
+_WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
 _FINISH_REASON = re.compile(rb'"finish_reason"\s*:\s*"[^"]')
 
 
@@ -42,14 +43,15 @@ class Relayed:
         self.first = next(self._rest, b"")
         if self.status == 200 and not self.first:
             raise TransportError("the answer is empty")
-        self._tail = b""
+        self._tail = bytearray()
 
     def chunks(self) -> Iterator[bytes]:
         """Raises `TransportError` when the answer is cut, even by a clean close."""
         try:
             for chunk in itertools.chain([self.first], self._rest):
                 yield chunk
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]  # Only now has it been passed on.
+                self._tail += chunk  # Only now has it been passed on.
+                del self._tail[:-_TAIL_BYTES]
                 if self.is_event_stream:
                     self._watch.renew()
         except TransportError:
@@ -57,6 +59,13 @@ class Relayed:
                 raise
         if self.is_event_stream and not self.has_ended():
             raise TransportError("the stream ended before the answer did")
+
+    def skip_to_first_event(self) -> None:
+        """Keep-alive comments can come before an error. This adds them, and what follows, to `first`."""
+        while self.is_event_stream and len(self.first) < _TAIL_BYTES and not _WHOLE_EVENT.search(self.first):
+            if not (chunk := next(self._rest, b"")):
+                return
+            self.first += chunk
 
     def read(self, limit: int) -> bytes:
         return read_all(self.chunks(), limit)
@@ -66,7 +75,7 @@ class Relayed:
 
     def complaint(self) -> str | None:
         """The error in what has been read so far."""
-        return complaint_within(self._tail, self.is_event_stream)
+        return complaint_within(bytes(self._tail), self.is_event_stream)
 
     def _said_done(self) -> bool:
         return self._tail.rstrip().endswith((b"data: " + sse.DONE, b"data:" + sse.DONE))

@@ -5,10 +5,12 @@ import threading
 import time
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from frouter.models.answers import Call
-from frouter.routing.errand import Errand
+from frouter.routing.errand import Ending, Errand
 from frouter.routing.handoff import describe
+from frouter.routing.turn import Turn
 from frouter.text import printable
 
 HOLD_S = 60.0
@@ -62,38 +64,56 @@ def question(errand: Errand, calls: Sequence[Call]) -> str:
     return f"{describe(errand.ran)}\n{asked}".lstrip()
 
 
-def cancelled(errand: Errand) -> str:
-    return _in_language_of(errand, "Cancelled. It was not run.", "已取消，未执行。")
+@dataclass(frozen=True)
+class Hold:
+    errand: Errand
+    calls: list[Call]
+    question: str
+    asked_at: float = field(default_factory=time.monotonic)
 
+    def answered_by(self, turn: Turn, arrived_at: float) -> Errand | None:
+        """What to go on with, or None when the turn is about something else."""
+        if turn.skip or not (is_yes(turn.text) or is_no(turn.text)) or self._is_from_another_chat(turn):
+            return None
+        if is_no(turn.text):
+            return self._dropped(turn, "cancelled", "Cancelled. It was not run.", "已取消，未执行。")
+        if arrived_at > self.asked_at + HOLD_S:
+            english = "That came too late, so it was not run. Please ask again."
+            return self._dropped(turn, "too-late", english, "确认已超时，未执行。请重新提出请求。")
+        if arrived_at > self.asked_at:  # A yes sent before the question only has it asked again.
+            self.errand.confirmed = self.calls
+        return self.errand
 
-def too_late(errand: Errand) -> str:
-    return _in_language_of(
-        errand,
-        "That came too late, so it was not run. Please ask again.",
-        "确认已超时，未执行。请重新提出请求。",
-    )
+    def _is_from_another_chat(self, turn: Turn) -> bool:
+        """`user` can name a person, whose chats then share one session."""
+        if turn.session_id != str(turn.request.field("user")).strip():
+            return False
+        answers = (text for role, text in turn.lines_before() if role == "assistant")
+        return self.question not in next(answers, self.question)
+
+    def _dropped(self, turn: Turn, why: str, english: str, chinese: str) -> Errand:
+        ending = Ending(why, _in_language_of(self.errand, english, chinese))
+        return Errand(turn.text, route=self.errand.route, ending=ending)
 
 
 class Holds:
     """Errands waiting for a yes, by session. They are in memory only: a restart forgets them."""
 
     def __init__(self) -> None:
-        self._held: dict[str, tuple[Errand, float]] = {}
+        self._held: dict[str, Hold] = {}
         self._lock = threading.Lock()
 
-    def hold(self, session_key: str, errand: Errand) -> None:
+    def put(self, session_key: str, hold: Hold) -> None:
         with self._lock:
-            self._held[session_key] = errand, time.monotonic() + HOLD_S
+            self._held[session_key] = hold
             if len(self._held) > MAX_HOLDS:
                 del self._held[next(iter(self._held))]
 
-    def take(self, session_key: str) -> tuple[Errand | None, bool]:
-        """The held errand, which is held no longer, and whether it is still in time."""
+    def take(self, session_key: str) -> Hold | None:
         with self._lock:
-            errand, deadline = self._held.pop(session_key, (None, 0.0))
-        return errand, time.monotonic() <= deadline
+            return self._held.pop(session_key, None)
 
     def withdraw(self, session_key: str, errand: Errand) -> None:
         with self._lock:
-            if session_key in self._held and self._held[session_key][0] is errand:
+            if session_key in self._held and self._held[session_key].errand is errand:
                 del self._held[session_key]

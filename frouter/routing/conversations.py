@@ -11,7 +11,7 @@ from dataclasses import replace
 from frouter.config import Config
 from frouter.routing.errand import Errand
 from frouter.routing.turn import Turn
-from frouter.state.sessions import Session, Sessions
+from frouter.state.sessions import Context, Session, Sessions
 from frouter.text import Json, clip, digest
 from frouter.watch import Watch
 
@@ -77,8 +77,11 @@ class Conversations:
                 *completed.transcript.messages[len(completed.context) :],
                 {"role": "assistant", "content": reply},
             ]
-            turns = [*completed.earlier_turns, list(map(_shortened, latest))]
-            context = self._sessions.new_context(turns, self._model) or context
+            usual = [_shortened(message, _KEPT_TEXT_CHARS) for message in latest]
+            context = self._context_of(completed, usual)
+            if context is None:  # Too big, so keep little more than its calls.
+                context = self._context_of(completed, [_shortened(_portable(m), 100) for m in latest])
+            context = context or (session.context if self._preserve else None)
 
         def change(stored: Session) -> Session:
             stored = replace(stored, name=session.name, context=context)
@@ -86,6 +89,9 @@ class Conversations:
             return stored.with_pending(turn.text, reply) if turn.session_id and reply else stored
 
         self._sessions.update(turn.key_after(reply), change)
+
+    def _context_of(self, errand: Errand, latest: list[Json]) -> Context | None:
+        return self._sessions.new_context([*errand.earlier_turns, latest], self._model)
 
     def clear_context(self, turn: Turn) -> None:
         if turn.session_id and not self._preserve:
@@ -96,10 +102,10 @@ class Conversations:
             self._sessions.update(turn.session_key, lambda stored: stored.without_pending(seen))
 
 
-def _shortened(message: Json) -> Json:
+def _shortened(message: Json, limit: int) -> Json:
     if message["role"] == "user" or not message["content"]:
         return message
-    return {**message, "content": clip(message["content"], _KEPT_TEXT_CHARS)}
+    return {**message, "content": clip(message["content"], limit)}
 
 
 def _portable(message: Json) -> Json:

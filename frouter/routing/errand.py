@@ -40,8 +40,8 @@ class Errand:
     """Proposed, and kept out of the loop."""
 
     was_held: bool = False
-    is_confirmed: bool = False
-    """The user said yes to the round that is waiting."""
+    confirmed: list[Call] = field(default_factory=list)
+    """The calls of the waiting round that the user was shown and said yes to."""
     ending: Ending | None = None
     reported: int = 0
     """How many outcomes an earlier request has put in the logs."""

@@ -28,20 +28,21 @@ def is_stated(value: object, heard: str) -> bool | None:
     if isinstance(value, bool) or not isinstance(value, (str, int, float)):
         return None
     words = set(re.findall(r"[^\W_]+", heard))
-    if isinstance(value, str):
-        pieces = re.findall(r"[^\W_]+", value.casefold())
-        run_together = re.sub(r"[\W_]", "", heard)
-        if any(_is_among(piece, words, run_together) for piece in pieces):
-            return True
-    elif _NUMBER.search(heard):
-        return True  # "Ten minutes" can rightly become 600.
+    pieces = re.findall(r"[^\W_]+", str(value).casefold())
+    run_together = re.sub(r"[\W_]", "", heard)
+    if any(_is_among(piece, words, run_together) for piece in pieces):
+        return True
+    if re.search(r"\d", str(value)) and _NUMBER.search(heard):
+        return True  # "Ten minutes" can rightly become 600, and "7pm" 19:00.
     return False if all(word.isascii() for word in words) else None
 
 
 def _is_among(piece: str, words: set[str], run_together: str) -> bool:
     if piece in words or ((len(piece) > 3 or not piece.isascii()) and piece in run_together):
         return True
-    return len(piece) > 3 and bool(difflib.get_close_matches(piece, words, 1, _NEAR_SPELLING))
+    if len(piece) <= 3:  # It may be short for one of them, as "c" is for Celsius.
+        return any(word.startswith(piece) for word in words)
+    return bool(difflib.get_close_matches(piece, words, 1, _NEAR_SPELLING))
 
 
 def count_unclaimed_words(message: str, calls: Sequence[Call], tools: Mapping[str, Tool]) -> int:

@@ -30,29 +30,28 @@ NOT_NOW_DOUBT = 20
 SPARE_WORDS = 2
 SURE_OF_A_VALUE = 0.9
 
-_CALL_MARKUP = re.compile(r'<tool|<function|<\|tool|<\|python_tag|\[TOOL|\[?\{\s*"')
+_CALL_START = re.compile(r'<tool|<function|<\|tool|<\|python_tag|to=functions|\[TOOL|\[?\{\s*"')
+_THINKING_START = re.compile(r"\s+$|\s*[<\[]\|?(think|channel)", re.IGNORECASE)
+_THINKING_END = re.compile(r".*(</think>|\[/THINK\]|<\|end\|>)", re.DOTALL)
 
 
 class Opening(Enum):
     DECLINE = "the word for no, or words where a call could have begun"
     CALL = "markup"
-    THINKING = "a thinking tag"
+    THINKING = "a thinking tag or a blank, before anything is decided"
     WORDS = "an answer, or a preamble to a call"
 
 
 def read_opening(token: Token) -> Opening:
     text = token.text.strip()
-    if "think" in text.lower() and _is_markup(text):
+    if _THINKING_START.match(token.text):
         return Opening.THINKING
-    if not text or _is_markup(text):  # A special token can come without its text.
+    if not text or text.startswith(("<", "[", "{")):  # A special token can come without its text.
         return Opening.CALL
     # A model that weighed a call for its very first token, and chose words, has declined.
-    weighed_a_call = any(_is_markup(rival.text) and rival.probability > 0.01 for rival in token.rivals)
+    likely = (rival.text for rival in token.rivals if rival.probability > 0.01)
+    weighed_a_call = any(rival == "<" or _CALL_START.match(rival) for rival in likely)
     return Opening.DECLINE if DECLINE.startswith(text) or weighed_a_call else Opening.WORDS
-
-
-def _is_markup(text: str) -> bool:
-    return text.lstrip().startswith(("<", "[", "{"))
 
 
 @dataclass(frozen=True)
@@ -101,11 +100,11 @@ class _Writing:
         self._tokens = tokens
         self._text = "".join(token.text for token in tokens)
         self._starts = list(itertools.accumulate((len(token.text) for token in tokens), initial=0))
-        thinking_ends = self._text.rfind("</think>")
-        self._at = 0 if thinking_ends < 0 else thinking_ends + len("</think>")
+        thinking = _THINKING_END.match(self._text)
+        self._at = thinking.end() if thinking else 0
 
     def opening(self) -> float:
-        markup = _CALL_MARKUP.search(self._text, self._at)
+        markup = _CALL_START.search(self._text, self._at)
         if not self._at and read_opening(self._tokens[0]) is Opening.CALL:
             return self._tokens[0].probability
         self._at = markup.start() if markup else self._at

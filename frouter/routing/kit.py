@@ -1,4 +1,4 @@
-"""Everything that is derived from one set of tools, built once and then only read."""
+"""Everything that is derived from one set of tools. A change to the tools makes a new one."""
 
 from collections.abc import Callable
 from dataclasses import replace

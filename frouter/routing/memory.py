@@ -11,7 +11,8 @@ from frouter.state.store import Store
 from frouter.text import Json, dig, digest
 from frouter.tools.tool import Tool
 
-_FINAL_MARKS = ".!。！"  # Not the question mark, which can turn an order into a question.
+# Not the question mark, which can turn an order into a question, nor the dots of a path such as "..".
+_FINAL_MARK = re.compile(r"(?<=\w)[.!。！]$")
 _LONGEST_REPLY = 4000
 
 
@@ -23,6 +24,7 @@ class Route:
     reply: str
     verbatim: list[str]
     """The words of the message that became arguments, whose case therefore counts."""
+    was_guarded: bool
 
     def calls(self, step: int) -> tuple[Call, ...]:
         return tuple(Call(call["name"], call["arguments"]) for call in self.steps[step])
@@ -42,22 +44,29 @@ class Memory:
         said = [
             (m["role"], m["content"], [call["function"] for call in m.get("tool_calls", ())]) for m in context
         ]
-        return digest(self._setup, said, text.strip().rstrip(_FINAL_MARKS).casefold())
+        return digest(self._setup, said, _FINAL_MARK.sub("", text.strip()).casefold())
 
-    def recall(self, key: str, text: str) -> Route | None:
+    def recall(self, key: str, text: str, is_guarded: bool = False) -> Route | None:
         saved = self._store.get(key)
         if saved is None:
             return None
         route = Route(**saved)
+        if is_guarded and not route.was_guarded:
+            return None
         return route if route.verbatim == self._verbatim(text, route.steps) else None
 
-    def remember(self, key: str, text: str, rounds: Sequence[Sequence[Outcome]], reply: str) -> None:
+    def remember(
+        self, key: str, text: str, rounds: Sequence[Sequence[Outcome]], reply: str, was_guarded: bool
+    ) -> None:
         steps = [
             [{"name": o.call.name, "arguments": o.call.arguments} for o in outcomes] for outcomes in rounds
         ]
         if len(reply) <= _LONGEST_REPLY:
             self._store.put(
-                key, vars(Route(steps, list(map(_results, rounds)), reply, self._verbatim(text, steps)))
+                key,
+                vars(
+                    Route(steps, list(map(_results, rounds)), reply, self._verbatim(text, steps), was_guarded)
+                ),
             )
 
     def forget(self, key: str) -> None:

@@ -3,6 +3,7 @@
 How a message is opened depends on whether the server reports log-probabilities for a call:
 
 - It does: a one-token probe, and the whole call only when that token is a confident start of one.
+  A first word that may be a preamble is followed up in a stream.
 - It does not, or the guard is off: a stream, dropped as soon as it is plainly not a call.
 - Not known yet: the whole answer, with log-probabilities, so that nothing runs unguarded.
 """
@@ -14,7 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from frouter.config import Config, Model
-from frouter.models.answers import Completion, holds_call_markup, without_thinking
+from frouter.models.answers import Completion, Token, holds_call_markup, without_thinking
 from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
 from frouter.routing import prompts
 from frouter.routing.errand import Cost
@@ -47,6 +48,8 @@ class RoutingModel:
         self._first_tool = tools[0].name
         self.system_prompt = prompts.system_prompt(config.fr_completion_check)
         self.reports_confidence: bool | None = None if config.routing_confidence else False
+        self._has_reported_on_a_call = False
+        self._verdict_tokens = VERDICT_TOKENS
         self.health = Health(self.warm_up, config.routing_timeout_s, warn)
 
     def close(self) -> None:
@@ -63,6 +66,7 @@ class RoutingModel:
         except BadGeneration:  # One token of a call is no call. The prompt was read all the same.
             return
         if self.reports_confidence is None:
+            self._has_reported_on_a_call = _opening_of(probe) is Opening.CALL
             self._learn(bool(probe.tokens))
 
     def open(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Completion:
@@ -75,41 +79,55 @@ class RoutingModel:
             return self.go_on(messages, cost, gone)
         if not self.reports_confidence:
             return self._ask(messages, {}, cost, gone, _is_not_a_call)
-        probe = self._ask(messages, _PROBE | _LOGPROBS, cost, gone)
-        opening = read_opening(probe.tokens[0]) if probe.tokens else None
+        try:
+            probe = self._ask(messages, _PROBE | _LOGPROBS, cost, gone)
+        except BadGeneration:
+            probe = Completion()
+        opening = _opening_of(probe)
         is_doubtful = (
             opening is Opening.CALL and probe.tokens[0].probability < self._config.routing_confidence
         )
         if opening is Opening.DECLINE or is_doubtful:
             return Completion(tokens=probe.tokens)
         if opening is Opening.WORDS:
-            # Servers refuse log-probabilities with tools in a stream, and only a stream can be dropped.
+            # llama.cpp refuses log-probabilities with tools in a stream, and only a stream can be dropped.
             streamed = self._ask(messages, {}, cost, gone, _is_not_a_call)
             if not streamed.calls:
                 return streamed
-        return self.go_on(messages, cost, gone, probe)
+        return self.go_on(messages, cost, gone, probe.tokens if opening is Opening.CALL else ())
 
     def go_on(
-        self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool], probe: Completion | None = None
+        self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool], probed: tuple[Token, ...] = ()
     ) -> Completion:
-        """A whole answer, with its tokens wherever the guard can have them."""
+        """A whole answer. Its calls have their tokens wherever the guard can have them."""
         completion = self._with_logprobs(lambda more: self._ask(messages, more, cost, gone))
-        if probe and not completion.tokens:
-            completion = replace(completion, tokens=probe.tokens)
-        if completion.calls and self.reports_confidence is None:
-            self._learn(bool(completion.tokens))
-        if completion.calls and self.reports_confidence and not completion.tokens and probe:
-            self._learn(False)  # It reports them for words alone.
-        return completion
+        if not completion.calls or self.reports_confidence is False:
+            return completion
+        only_for_words = (
+            completion.text and "".join(t.text for t in completion.tokens).strip() == completion.text
+        )
+        tokens = probed if only_for_words else completion.tokens or probed
+        # Once the guard has worked, one odd answer must not turn it off: that call counts as doubtful.
+        self._has_reported_on_a_call = self._has_reported_on_a_call or bool(tokens)
+        self._learn(self._has_reported_on_a_call)
+        if self.reports_confidence and not tokens:
+            self._warn(
+                "a call came without log-probabilities and was not run; reload if the server has changed"
+            )
+        return replace(completion, tokens=tokens)
 
     def word(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Completion:
         """An answer in which no tool can run."""
         return self._ask_without_calls(messages, {}, cost, gone)
 
-    def check(self, messages: Sequence[Json], thinks: bool, cost: Cost, gone: Callable[[], bool]) -> Verdict:
+    def check(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Verdict:
         question = {"role": "user", "content": prompts.check_question(self._config.fr_completion_check)}
-        limit = {"max_tokens": ANSWER_TOKENS if thinks else VERDICT_TOKENS}
-        return read_verdict(self._ask_without_calls([*messages, question], limit, cost, gone).text)
+        limit = self._verdict_tokens
+        answer = self._ask_without_calls([*messages, question], {"max_tokens": limit}, cost, gone)
+        if answer.cut_short and not answer.text and limit < ANSWER_TOKENS:  # It thinks first.
+            self._verdict_tokens = ANSWER_TOKENS
+            return self.check(messages, cost, gone)
+        return read_verdict(answer.text)
 
     def _ask_without_calls(
         self, messages: Sequence[Json], parameters: Json, cost: Cost, gone: Callable[[], bool]
@@ -185,6 +203,12 @@ class RoutingModel:
             self._warn(
                 "the routing model only thought and gave no answer; turn its thinking off in extra_body"
             )
+
+
+def _opening_of(probe: Completion) -> Opening | None:
+    if probe.thought:
+        return Opening.THINKING
+    return read_opening(probe.tokens[0]) if probe.tokens else None
 
 
 def _is_not_a_call(content: str) -> bool:

@@ -11,10 +11,11 @@ def without_repeats(calls: Sequence[Call], rounds: Sequence[Sequence[Outcome]]) 
     if any(done.result.in_doubt and done.call in calls for outcomes in rounds for done in outcomes):
         return []
     last = rounds[-1] if rounds else ()
-    succeeded = [done.call for done in last if done.result.ok]
     # After a failure a model tends to start over. Otherwise only a repeated opening is a repeat:
     # reading a value again after changing it is not.
-    all_went_well = len(succeeded) == len(last)
+    all_went_well = all(done.result.ok for done in last)
+    earlier = [last] if all_went_well else rounds
+    succeeded = [done.call for outcomes in earlier for done in outcomes if done.result.ok]
     fresh: list[Call] = []
     for call in calls:
         if call in succeeded and not (fresh and all_went_well):

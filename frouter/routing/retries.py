@@ -1,6 +1,6 @@
 """An action happens once, however often a client sends its request.
 
-Clients retry without saying so. A request counts as a retry when the same caller sent the same body,
+Not every client says when it retries. A request counts as a retry when the same caller sent the same body,
 and that earlier client hung up or got no whole answer. It then takes over the earlier errand.
 """
 
@@ -24,6 +24,7 @@ class Attempt:
         self.text = turn.text
         self.errand: Errand | None = None
         self.over = threading.Event()
+        self.arrived_at = time.monotonic()
         self.expires = math.inf
         self._gone = gone
         self._body = turn.request.raw
@@ -97,4 +98,4 @@ class Attempts:
 
 def _is_worth_keeping(errand: Errand) -> bool:
     """Whether starting over would repeat an action, or lose a yes or the context that a hang-up clears."""
-    return bool(errand.ran or errand.is_confirmed or (errand.earlier_turns and errand.ending is None))
+    return bool(errand.ran or errand.confirmed or (errand.earlier_turns and errand.ending is None))

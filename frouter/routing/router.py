@@ -117,15 +117,16 @@ class Router:
         turn = decision.turn
         session = self._conversations.open(turn)
         decision.session_name = session.name
-        was_over = attempt.errand is not None and attempt.errand.ending is not None
-        errand = attempt.errand = self._errand_for(turn, session, attempt.errand)
+        errand = self._errand_for(turn, session, attempt)
+        was_over = errand is attempt.errand and errand.ending is not None
+        attempt.errand = errand
         ending = None
         try:
             ending = Run(self.kit, errand, decision.cost, gone).finish()
         except NeedsConfirmation as needed:
             errand.was_held = True
-            question = confirm.question(errand, needed.calls)
-            self._ledger.holds.hold(turn.key_after(question), errand)
+            question = self.kit.keys.redact(confirm.question(errand, needed.calls))
+            self._ledger.holds.put(turn.key_after(question), confirm.Hold(errand, needed.calls, question))
             ending = Ending("confirm", question)
         finally:
             self._record(decision, errand)
@@ -145,22 +146,14 @@ class Router:
         if not was_over:  # Or else the request that this one took over has saved it.
             self._conversations.answered(turn, session, reply, errand if ending.complete else None)
 
-    def _errand_for(self, turn: Turn, session: Session, taken_over: Errand | None) -> Errand:
-        # Whatever the next message says, it is the held round's only chance.
-        held, in_time = self._ledger.holds.take(turn.session_key)
-        if taken_over:
-            return taken_over
-        errand = Errand(turn.text, session.context.turns if session.context else [])
-        if turn.skip:
-            errand.ending = Ending(turn.skip)
-        elif held and confirm.is_yes(turn.text) and in_time:
-            held.is_confirmed = True
-            return held
-        elif held and confirm.is_yes(turn.text):
-            errand.route, errand.ending = held.route, Ending("too-late", confirm.too_late(held))
-        elif held and confirm.is_no(turn.text):
-            errand.route, errand.ending = held.route, Ending("cancelled", confirm.cancelled(held))
-        return errand
+    def _errand_for(self, turn: Turn, session: Session, attempt: Attempt) -> Errand:
+        # Whatever the next message says, it is the held round's only chance. The question comes before
+        # an unfinished request, since every "yes" can have the same body.
+        hold = self._ledger.holds.take(turn.session_key)
+        if errand := (hold and hold.answered_by(turn, attempt.arrived_at)) or attempt.errand:
+            return errand
+        earlier_turns = session.context.turns if session.context else []
+        return Errand(turn.text, earlier_turns, ending=Ending(turn.skip) if turn.skip else None)
 
     def _record(self, decision: Decision, errand: Errand) -> None:
         decision.outcomes = outcomes = errand.take_unreported()

@@ -38,7 +38,6 @@ class Run:
         self._transcript = errand.transcript
         self._cost = cost
         self._gone = gone
-        self._thinks = False
 
     def finish(self) -> Ending:
         """Raises `NeedsConfirmation` or `HungUp`. A later `Run` of the same errand goes on from there."""
@@ -56,12 +55,14 @@ class Run:
                 return self._after_phrase()
             return self._replay() or self._from_templates() or self._ask_model()
         except ModelError as error:
+            if self._errand.route == "memory" and error.status == 400:  # Some refuse calls they did not sign.
+                self._forget_route()
             if isinstance(error, BadGeneration):
                 return Ending("bad-generation")
             return Ending("routing-timeout" if error.timed_out else "routing-error")
 
     def _propose(self) -> Completion | None:
-        self._errand.is_confirmed = False
+        self._errand.confirmed = []
         step = self.next_step()
         if isinstance(step, Completion):
             return step
@@ -69,18 +70,21 @@ class Run:
         return None
 
     def _perform(self, tool: Tool, arguments: Json) -> Result:
-        if not self._errand.is_confirmed:
-            waiting = (validate(call, self._kit.tools) for call in self._transcript.waiting)
-            calls = [call for call in waiting if isinstance(call, Call)]
-            if any(self._kit.tools[call.name].confirm for call in calls):
-                raise NeedsConfirmation(calls)
+        waiting = (validate(call, self._kit.tools) for call in self._transcript.waiting)
+        calls = [call for call in waiting if isinstance(call, Call)]
+        if any(self._kit.tools[call.name].confirm and call not in self._errand.confirmed for call in calls):
+            raise NeedsConfirmation(calls)
         with tool.queue:
             if self._gone():
                 raise HungUp
             result = tool.run(arguments, tool.timeout_s or self._kit.config.tool_exec_timeout_s)
-        if not result.ok and self._kit.memory:
-            self._kit.memory.forget(self._errand.memory_key)
+        if not result.ok:
+            self._forget_route()
         return replace(result, text=self._kit.keys.redact(result.text))
+
+    def _forget_route(self) -> None:
+        if self._kit.memory and self._errand.memory_key:
+            self._kit.memory.forget(self._errand.memory_key)
 
     def _without_model(self) -> Completion | None:
         errand, memory = self._errand, self._kit.memory
@@ -89,7 +93,7 @@ class Run:
             return Completion(calls=(Call(*matched),))
         if memory:
             errand.memory_key = memory.key(errand.text, errand.context)
-            errand.replaying = memory.recall(errand.memory_key, errand.text)
+            errand.replaying = memory.recall(errand.memory_key, errand.text, self._is_guarded())
         if errand.replaying:
             errand.route = "memory"
             return Completion(calls=errand.replaying.calls(0))
@@ -133,7 +137,6 @@ class Run:
         ask = model.go_on if self._transcript.rounds else model.open
         completion = ask(self._transcript.messages, self._cost, self._gone)
         errand.model_rounds += 1
-        self._thinks = completion.thought
         return self._screen(completion, model) if completion.calls else self._conclude(completion, model)
 
     def _screen(self, completion: Completion, model: RoutingModel) -> Step:
@@ -174,7 +177,7 @@ class Run:
         if not self._check.enabled:
             return Ending("check-off")
         reply = reply or self._templated_reply() or ""
-        if not reply or completion.text == DECLINE:
+        if not reply:
             return Ending("no-reply")
         return self._judged(
             reply, inline if inline and asks_for_verdict(self._check) else self._verdict_on(reply, model)
@@ -182,15 +185,21 @@ class Run:
 
     def _verdict_on(self, reply: str, model: RoutingModel) -> Verdict:
         messages = [*self._transcript.messages, {"role": "assistant", "content": reply}]
-        return model.check(messages, self._thinks, self._cost, self._gone)
+        return model.check(messages, self._cost, self._gone)
 
     def _judged(self, reply: str, verdict: Verdict) -> Ending:
         if verdict is not Verdict.COMPLETE:
             return Ending(verdict.value)
         errand, memory = self._errand, self._kit.memory
-        if memory and not errand.was_held and all(done.result.ok for done in self._transcript.outcomes):
-            memory.remember(errand.memory_key, errand.text, self._transcript.rounds, reply)
+        went_well = all(o.result.ok and o.call.name in self._kit.tools for o in self._transcript.outcomes)
+        if memory and went_well and not errand.was_held:
+            memory.remember(
+                errand.memory_key, errand.text, self._transcript.rounds, reply, self._is_guarded()
+            )
         return Ending("complete", reply, complete=True)
+
+    def _is_guarded(self) -> bool:
+        return bool(self._kit.model and self._kit.model.reports_confidence)
 
     def _available_model(self) -> RoutingModel | None:
         return self._kit.model if self._kit.model and not self._kit.model.health.is_down else None
@@ -214,6 +223,7 @@ class Run:
 
 def _words_of(completion: Completion) -> tuple[str, Verdict | None]:
     """Half a sentence, or a call that landed in the text, is never shown as an answer."""
-    if completion.cut_short or holds_call_markup(completion.text) or completion.text == DECLINE:
+    reply, verdict = split_verdict(completion.text)
+    if completion.cut_short or holds_call_markup(reply) or reply.rstrip(".") == DECLINE:
         return "", None
-    return split_verdict(completion.text)
+    return reply, verdict

@@ -21,7 +21,7 @@ _LABEL = re.compile(r"(?:status|verdict)\W{0,4}$", re.IGNORECASE)
 
 
 def split_verdict(text: str) -> tuple[str, Verdict | None]:
-    """A reply without the verdict that ends it, and that verdict."""
+    """A reply without the verdict that ends or opens it, and that verdict."""
     trimmed = text.rstrip(_DECORATION + "\n")
     for word, verdict in _WORDS.items():
         if trimmed.endswith(word):
@@ -29,6 +29,9 @@ def split_verdict(text: str) -> tuple[str, Verdict | None]:
             # Within a sentence it may be anything, as in "this is not TASK_COMPLETE".
             stands_alone = not reply or reply.endswith(_SENTENCE_ENDS)
             return reply.strip(), verdict if stands_alone else None
+    first_line, _, rest = text.partition("\n")
+    if verdict_first := _WORDS.get(first_line.strip(_DECORATION)):
+        return rest.strip(), verdict_first
     return text, None
 
 

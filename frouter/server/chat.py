@@ -80,6 +80,8 @@ class Chat:
                 # An error may quote our key, and after an action it must not reach a client that retries.
                 if relayed.status != 200 or (forward.report.summary and not relayed.is_event_stream):
                     return self._relay_whole(decision, forward, relayed)
+                if forward.report.summary:
+                    relayed.skip_to_first_event()
                 if complaint := complaint_within(relayed.first, relayed.is_event_stream):
                     self._service.logs.warn("the upstream answered 200 with an error")
                     if forward.report.summary:
@@ -110,10 +112,11 @@ class Chat:
         keeping = self._service.config.debug_logging.enabled
         redact = self._service.keys.redact_bytes
         length = relayed.length if accepted and not relayed.is_event_stream else None
+        write = self._write if forward.report.note else self._client.write  # Only a retry needs the care.
         self._start(decision, relayed.status, relayed.headers, length)
         try:
             for chunk in relayed.chunks():
-                self._write(redact(chunk) if length is None and b'"error"' in chunk else chunk)
+                write(redact(chunk) if length is None and b'"error"' in chunk else chunk)
                 if keeping and len(self._relayed) < _TRANSCRIBED_BYTES:
                     self._relayed += chunk
         except TransportError as error:

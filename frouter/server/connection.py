@@ -4,9 +4,12 @@ import contextlib
 import io
 import select
 import socket
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from email.utils import formatdate
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from frouter.server import endpoints, framing
@@ -122,7 +125,7 @@ class Connection(BaseHTTPRequestHandler):
     def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None:
         self._started = True
         self._chunked = length is None and self.request_version != "HTTP/1.0"
-        fields = {**self.extra_headers, **headers}
+        fields = {"Date": _http_date(int(time.time())), **self.extra_headers, **headers}
         if length is None:
             fields |= {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         if self._chunked:
@@ -168,6 +171,11 @@ class Connection(BaseHTTPRequestHandler):
             self.connection.shutdown(socket.SHUT_WR)
             while self.rfile.read1(framing.MAX_HEAD_BYTES):
                 pass
+
+
+@lru_cache(maxsize=1)
+def _http_date(second: int) -> str:
+    return formatdate(second, usegmt=True)
 
 
 def _too_slow(limit_s: float) -> HttpError:

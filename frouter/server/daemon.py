@@ -1,6 +1,7 @@
 """The daemon's life: start, reload on HUP, drain on TERM. The main thread accepts and takes the signals."""
 
 import contextlib
+import errno
 import os
 import selectors
 import signal
@@ -44,6 +45,7 @@ class Daemon:
         try:
             self._listener = Listener(config.listen_host, config.listen_port, self._admit, self._logs.warn)
         except (OSError, TypeError) as error:
+            _notify_systemd(b"ERRNO=%d" % (getattr(error, "errno", None) or errno.EINVAL))
             cause = getattr(error, "strerror", None) or "not a host name"
             remedy = f"stop what uses it, or change listen_host or listen_port in {config.file}"
             raise CannotListen(

@@ -20,6 +20,7 @@ from frouter.text import Json, encode
 from frouter.watch import HungUp
 
 _CHAT = "/chat/completions"
+_SCHEME_AND_HOST = re.compile(r"^https?://[^/]*")
 _MODELS = (ROUTER_MODEL, UPSTREAM_MODEL)
 _DEFAULT_HISTORY = 50
 
@@ -37,7 +38,7 @@ class Request(Client, Protocol):
 
 def dispatch(service: Service, request: Request) -> None:
     started = time.monotonic()
-    path, _, query = request.path.partition("?")
+    path, _, query = _SCHEME_AND_HOST.sub("", request.path).partition("?")
     path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
     request.extra_headers = service.access.cors_headers(request.fields)
 

@@ -92,8 +92,13 @@ class Store:
         return 0
 
     def names(self) -> list[str]:
+        """With those that another process has written meanwhile."""
         with self.lock:
-            return list(self._index())
+            index = self._index()
+            with contextlib.suppress(OSError):
+                written = (name for name in os.listdir(self._folder) if name.endswith(_SUFFIX))
+                index.update(dict.fromkeys(name.removesuffix(_SUFFIX) for name in written))
+            return list(index)
 
     def _path(self, key: str) -> str:
         return f"{self._folder}/{key}{_SUFFIX}"
@@ -119,8 +124,8 @@ class Store:
                     with contextlib.suppress(OSError):
                         if entry.name.endswith(_SUFFIX):
                             ages[entry.name.removesuffix(_SUFFIX)] = entry.stat().st_mtime_ns
-                        elif entry.name.endswith(".tmp"):
-                            os.unlink(entry)
+                        elif entry.name.endswith(".tmp") and not os.path.exists(f"/proc/{entry.name[:-4]}"):
+                            os.unlink(entry)  # Its writer was killed.
             self._by_age = dict.fromkeys(
                 sorted(ages, key=None if self._numbered else lambda key: (ages[key], key))
             )

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Hashable
-from fractions import Fraction
 from typing import Any
 
 from frouter.text import Json, clip, dump, parse_or_none
@@ -193,7 +192,7 @@ def _check_number(value: float, rules: Json, name: str) -> None:
         if keyword in rules and not holds(value, rules[keyword]):
             raise _bad(name, f"must be {wording} {rules[keyword]}")
     # As the decimals that were written: in binary, 0.3 is no multiple of 0.1.
-    if "multipleOf" in rules and Fraction(str(value)) % Fraction(str(rules["multipleOf"])):
+    if "multipleOf" in rules and not _is_multiple(value, rules["multipleOf"]):
         raise _bad(name, f"must be a multiple of {rules['multipleOf']}")
 
 
@@ -216,3 +215,15 @@ def _identity(value: Any) -> Hashable:
 
 def _bad(name: str, demand: str) -> BadArguments:
     return BadArguments(clip(f"{clip(name, 100) or 'the arguments'} {demand}", MAX_MESSAGE_CHARS))
+
+
+def _is_multiple(value: float, step: float) -> bool:
+    """Exactly, on the decimal digits as written: 0.3 is a multiple of 0.1."""
+
+    def digits_and_exponent(number: float) -> tuple[int, int]:
+        mantissa, _, exponent = str(number).partition("e")
+        return int(mantissa.replace(".", "")), int(exponent or 0) - len(mantissa.partition(".")[2])
+
+    (top, top_exponent), (bottom, bottom_exponent) = digits_and_exponent(value), digits_and_exponent(step)
+    shift = top_exponent - bottom_exponent
+    return bool(top * 10 ** max(0, shift) % (bottom * 10 ** max(0, -shift)) == 0)
