@@ -404,5 +404,5 @@ def test_the_tools_page_can_be_followed(box):
         ["sh", "-c", script], env=box.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     assert followed.returncode == 0, followed.stderr
-    assert expected and followed.stdout.replace(str(box.home), "/home/ada").endswith("".join(expected))
+    assert expected and followed.stdout.replace(str(box.home), "/home/user").endswith("".join(expected))
     assert [field.name for field in fields(Declaration) if f"`{field.name}`" not in page] == ["origin"]

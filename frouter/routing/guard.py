@@ -24,8 +24,8 @@ from frouter.text import dump
 from frouter.tools.tool import Tool
 
 # Right calls often waver between two spellings, so this counts for less than the opening: at a
-# threshold of 0.95, the name and the required arguments together have to be 0.25 likely.
-CHOICE_WEIGHT = 0.037
+# threshold of 0.95, the name and the required arguments together have to be 0.43 likely.
+CHOICE_WEIGHT = 0.06
 NOT_NOW_DOUBT = 20
 SPARE_WORDS = 2
 SURE_OF_A_VALUE = 0.9

@@ -21,8 +21,8 @@ _CALLING = (
 )
 _REPORTING = "When a tool has returned, report the outcome briefly in the user's language"
 _VERDICT_LINE = (
-    f", and add a last line: {COMPLETE} if the request is done or waits for the user to choose or confirm, "
-    f"else {INCOMPLETE}."
+    f", and add a last line: {COMPLETE}, or {INCOMPLETE} if part of the request is left and you are not "
+    "waiting for the user's choice."
 )
 
 _QUESTIONS = {
