@@ -7,6 +7,7 @@ for confirmation, or because the client hung up) goes on from there when it is r
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from frouter.models.answers import Call, Completion, mint_id
 from frouter.text import Json, dig
@@ -14,8 +15,7 @@ from frouter.tools.schema import BadArguments, conform
 from frouter.tools.tool import Result, Tool
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     call: Call
     result: Result
     ran: bool = True

@@ -10,7 +10,6 @@ import gc
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from frouter.models.answers import as_list, content_text
@@ -40,8 +39,7 @@ class BadRequest(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     text: str
     """Of a very long message, only both ends."""
     has_attachment: bool

@@ -34,7 +34,6 @@ _YES = frozenset(
     | {"是", "是的", "好", "好的", "对", "對", "可以", "确认", "確認", "确定", "確定", "执行", "執行"}
 )
 _NO = frozenset({"no", "n", "nope", "no thanks", "cancel", "不", "不要", "不用", "不是", "否", "取消"})
-_HAN = re.compile("[\u4e00-\u9fff]")
 
 
 def _plain(text: str) -> str:
@@ -51,7 +50,7 @@ def is_no(text: str) -> bool:
 
 
 def _in_language_of(errand: Errand, english: str, chinese: str) -> str:
-    return chinese if _HAN.search(errand.text) else english
+    return chinese if any("\u4e00" <= character <= "\u9fff" for character in errand.text) else english
 
 
 def question(errand: Errand, calls: Sequence[Call]) -> str:

@@ -1,6 +1,7 @@
 """The work done for one message. It outlives its request when it waits for a yes, or for a retry."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from frouter.loop import Outcome, Transcript
 from frouter.models.answers import Call, Usage
@@ -8,8 +9,7 @@ from frouter.routing.memory import Route
 from frouter.text import Json
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     why: str
     reply: str | None = None
     """None sends the request upstream."""

@@ -14,8 +14,9 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
+from typing import NamedTuple
 
 from frouter.models.answers import Call, Token
 from frouter.routing import grounding
@@ -54,8 +55,7 @@ def read_opening(token: Token) -> Opening:
     return Opening.DECLINE if DECLINE.startswith(text) or weighed_a_call else Opening.WORDS
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(NamedTuple):
     confidence: float
     calls: tuple[Call, ...]
     """Without the optional values that the model made up."""

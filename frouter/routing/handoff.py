@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from frouter.loop import Outcome
 from frouter.routing.errand import Errand
@@ -85,14 +85,12 @@ def as_messages(turns: Sequence[list[str]]) -> list[Json]:
     ]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     note: str = ""
     summary: str = ""
 
 
-@dataclass(frozen=True)
-class _Kept:
+class _Kept(NamedTuple):
     report: Report
     owner: tuple[str, str | None]
     text: str

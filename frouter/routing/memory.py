@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
@@ -16,8 +15,7 @@ _FINAL_MARK = re.compile(r"(?<=\w)[.!。！]$")
 _LONGEST_REPLY = 4000
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     steps: list[list[Json]]
     results: list[str]
     """A digest for each step."""
@@ -64,9 +62,9 @@ class Memory:
         if len(reply) <= _LONGEST_REPLY:
             self._store.put(
                 key,
-                vars(
-                    Route(steps, list(map(_results, rounds)), reply, self._verbatim(text, steps), was_guarded)
-                ),
+                Route(
+                    steps, list(map(_results, rounds)), reply, self._verbatim(text, steps), was_guarded
+                )._asdict(),
             )
 
     def forget(self, key: str) -> None:

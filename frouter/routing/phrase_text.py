@@ -16,10 +16,9 @@ _CLOSING_QUOTES = "\"'”’」"
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese.
 _UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\u9fff\uf900-\ufaff"
-    "\uff61-\uff9f\U00020000-\U000323af]+"
+    "([\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff61-\uff9f\U00020000-\U000323af]+)"
 )
-_UNSPACED_WITH_GAPS = re.compile(f" ?({_UNSPACED.pattern}) ?")
 _DIGIT_BESIDE_LETTER = re.compile(r"\d(?:[^\W\d_]|%)|[^\W\d_]\d")
 _GAP_BESIDE_DIGIT = re.compile(r" (?:(?=\d)(?<=[^\W\d_] )|(?<=\d )(?=[^\W\d_]|%))")
 _WORD = re.compile(r"""(?!['‘])[^\s"“”，；：（）]*""")
@@ -31,7 +30,7 @@ def fold(text: str) -> str:
     """One spelling for all that counts as the same text. Only the spaces that matter are left."""
     folded = " ".join(_letters(text).split())
     if not folded.isascii():
-        folded = "".join(_UNSPACED_WITH_GAPS.split(folded))
+        folded = "".join(piece.strip(" ") for piece in _UNSPACED.split(folded))
     return _GAP_BESIDE_DIGIT.sub("", folded)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from frouter.loop import Outcome
 from frouter.routing import confirm, handoff
@@ -23,8 +24,7 @@ from frouter.watch import HungUp
 _HISTORY_RESULT_CHARS = 2000
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     text: str
 
 

@@ -7,9 +7,9 @@ import os
 import secrets
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from frouter.config import Config
 from frouter.server.errors import HttpError
@@ -28,15 +28,13 @@ _LONGEST_HOST = 300  # Above any real name. `parse_address` keeps what it is giv
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     name: str
     """Whose sessions, retries and history these are."""
     is_owner: bool
 
 
-@dataclass(frozen=True)
-class GeneratedKey:
+class GeneratedKey(NamedTuple):
     value: str
     place: str
 

@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from frouter.config import Config
 from frouter.keys import Keys
@@ -27,8 +27,7 @@ _REQUEST_LINE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class RequestRecord:
+class RequestRecord(NamedTuple):
     client: str
     route: str
     why: str

@@ -8,8 +8,8 @@ import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from frouter.text import CUT_MARK
 from frouter.tools.tool import MAX_OUTPUT_BYTES
@@ -19,8 +19,7 @@ _EXIT_LOOK_S = 0.02
 _REAP_S = 1.0
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     code: int | None
     """None when it ran out of time. Negative for a signal."""
     stdout: str

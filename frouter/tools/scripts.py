@@ -4,8 +4,8 @@ import codecs
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from frouter.text import Json, clip, dig, dump, encode, parse_or_none, utf8
 from frouter.tools.processes import Finished, Processes
@@ -66,8 +66,7 @@ def command_for(path: Path) -> list[str]:
     return [*(shebang or ["/bin/sh"]), str(path)]
 
 
-@dataclass(frozen=True)
-class Launcher:
+class Launcher(NamedTuple):
     processes: Processes
     environment: Mapping[str, str]
     folder: Path
