@@ -218,7 +218,7 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
         watch, self._watch = self._watch, None
         if watch:  # None for a proxy's answer to CONNECT.
             response.fp.close()
-            response.fp = io.BufferedReader(WatchedReader(sock, watch), PIECE_BYTES)
+            response.fp = io.BufferedReader(WatchedReader(sock, watch))
         return response
 
 

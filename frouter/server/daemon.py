@@ -24,6 +24,7 @@ _LAST_WORDS_S = 0.2
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+_M_ARENA_MAX = -8
 _FIXED_AT_START = ("listen_host", "listen_port", "state_dir")
 
 
@@ -53,6 +54,7 @@ class Daemon:
             ) from None
 
     def run(self) -> None:
+        _share_one_heap()
         self._service.start(keep_warm=True)
         self._logs.say(self._greeting())
         _notify_systemd(b"READY=1")
@@ -138,6 +140,14 @@ def _drain(services: list[Service], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for service in services:
         service.wait_until_idle(deadline - time.monotonic())
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, which keep creeping up. Under the GIL they gain nothing."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):  # Other C libraries have no such setting.
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _queue_signals() -> int:
