@@ -112,9 +112,11 @@ def test_models_that_misbehave(box, routing, upstream, fault):
     assert text_of(box.chat("hello")) == "From upstream."
     upstream.default = fault
     try:
-        assert box.chat("hello", model="upstream").status_code in (
-            (200,) if fault is not_an_answer else (502, 504)
-        )
+        response = box.chat("hello", model="upstream")
+        # urllib3 1.26 does not raise for a short body.
+        if len(response.content) < int(response.headers.get("Content-Length", 0)):
+            raise requests.exceptions.ChunkedEncodingError
+        assert response.status_code in ((200,) if fault is not_an_answer else (502, 504))
     except requests.exceptions.ChunkedEncodingError:
         assert fault is trickle  # Its answer had begun, so it can only be cut.
     assert text_of(box.chat("ping")) == "Pong."

@@ -20,8 +20,10 @@ _EXIT_INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
-    if not options.command:  # Imports take seconds on a router. The daemon takes these up once it can.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGTERM})
+    # Imports take seconds on a router. The daemon takes these up once it can.
+    mask = signal.pthread_sigmask(
+        signal.SIG_BLOCK, () if options.command else (signal.SIGHUP, signal.SIGTERM)
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -38,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return code
 
 

@@ -24,7 +24,7 @@ from frouter.routing.health import Health
 from frouter.routing.verdict import Verdict, read_verdict
 from frouter.text import Json, dump
 from frouter.tools.tool import Tool
-from frouter.watch import Watch
+from frouter.watch import TICK_S, Watch
 
 ANSWER_TOKENS = 1024
 VERDICT_TOKENS = 16
@@ -54,6 +54,7 @@ class RoutingModel:
 
     def close(self) -> None:
         self.health.stop()
+        self.health.wait_for_probe(3 * TICK_S)  # Or its connection would come back to the pool afterwards.
         self._client.close()
 
     def warm_up(self, watch: Watch) -> None:
