@@ -5,7 +5,7 @@ proposes next. All of its state is the `Transcript`, so a loop that was left by 
 for confirmation, or because the client hung up) goes on from there when it is run again.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -58,6 +58,11 @@ def validate(call: Call, tools: Mapping[str, Tool]) -> Call | Result:
         return replace(call, arguments=conform(call.arguments, tools[call.name].parameters))
     except BadArguments as error:
         return Result.failure(f"Not run: {error}")
+
+
+def valid_calls(calls: Iterable[Call], tools: Mapping[str, Tool]) -> list[Call]:
+    """Those that would run, as they would run."""
+    return [checked for call in calls if isinstance(checked := validate(call, tools), Call)]
 
 
 def run_loop(

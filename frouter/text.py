@@ -41,6 +41,11 @@ def dump(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dump(value)
+
+
 def utf8(text: str) -> bytes:
     """A lone surrogate becomes `\\ud800`, which inside a JSON string is its own escape."""
     return text.encode("utf-8", "backslashreplace")

@@ -12,7 +12,7 @@ from frouter.cli.home import load_config
 from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
 from frouter.cli.stats import percentile
-from frouter.loop import validate
+from frouter.loop import valid_calls
 from frouter.models.answers import Call, Completion
 from frouter.routing.kit import Kit
 from frouter.text import Json, printable
@@ -71,8 +71,7 @@ def _try(kit: Kit, case: Case) -> Trial:
     started = time.monotonic()
     errand, step = local.first_step(kit, case.say)
     seconds = time.monotonic() - started
-    checked = (validate(call, kit.tools) for call in (step.calls if isinstance(step, Completion) else ()))
-    calls = [call for call in checked if isinstance(call, Call)]
+    calls = valid_calls(step.calls if isinstance(step, Completion) else (), kit.tools)
     grade = scoring.grade(case, calls, kit.tools)
     invented = scoring.invented(case, calls, kit.tools) if grade == RIGHT else []
     why = errand.route if isinstance(step, Completion) else step.why

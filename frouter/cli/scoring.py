@@ -9,7 +9,7 @@ from typing import Any
 from frouter.config import Config
 from frouter.models.answers import Call
 from frouter.settings import Invalid, json_list, json_object, list_of, whole_number, words
-from frouter.text import Json, dig, dump
+from frouter.text import Json, as_text, dig
 from frouter.tools.tool import Tool
 from frouter.userfiles import ConfigError, read_json_lines
 
@@ -101,7 +101,7 @@ def _defaults(tool: Tool) -> Json:
 
 
 def _plain(value: Any) -> str:
-    return (value if isinstance(value, str) else dump(value)).casefold()
+    return as_text(value).casefold()
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from frouter.config import Model
-from frouter.text import dig, dump
+from frouter.text import as_text, dig
 from frouter.transport import Transport
 
 _PATH = "/chat/completions"
@@ -24,4 +24,4 @@ def complaint_in(body: Any) -> str | None:
     if not error:
         return None
     message = dig(error, "message") or error
-    return message if isinstance(message, str) else dump(message)
+    return as_text(message)

@@ -78,10 +78,12 @@ class Conversations:
                 {"role": "assistant", "content": reply},
             ]
             usual = [_shortened(message, _KEPT_TEXT_CHARS) for message in latest]
-            context = self._context_of(completed, usual)
-            if context is None:  # Too big, so keep little more than its calls.
-                context = self._context_of(completed, [_shortened(_portable(m), 100) for m in latest])
-            context = context or (session.context if self._preserve else None)
+            context = (
+                self._context_of(completed, usual)
+                # Too big, so keep little more than its calls.
+                or self._context_of(completed, [_shortened(_portable(m), 100) for m in latest])
+                or context
+            )
 
         def change(stored: Session) -> Session:
             stored = replace(stored, name=session.name, context=context)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 from frouter.models.answers import Call, Token
 from frouter.routing import grounding
 from frouter.routing.prompts import DECLINE
-from frouter.text import dump
+from frouter.text import as_text
 from frouter.tools.tool import Tool
 
 # Right calls often waver between two spellings, so this counts for less than the opening: at a
@@ -122,7 +122,7 @@ class _Writing:
         key = re.compile(rf'[,{{]?\s*["=]{re.escape(name)}[">]').search(self._text, self._at)
         if key is None:
             return 1.0
-        written = value if isinstance(value, str) else dump(value)
+        written = as_text(value)
         start = self._text.find(written, key.end(), key.end() + len(written) + 4)
         self._at = (key.end() + 3 if start < 0 else start) + len(written)
         return self._likelihood(key.start(), self._at)

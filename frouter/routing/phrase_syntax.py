@@ -13,7 +13,7 @@ from frouter.routing.phrase_text import (
     fold,
     without_ending,
 )
-from frouter.text import Json, dump
+from frouter.text import Json, as_text
 from frouter.tools.schema_syntax import resolve, type_names
 
 MAX_NESTING = 20
@@ -173,6 +173,6 @@ def _spellings(values: list[Any]) -> list[tuple[str, Any]]:
         if isinstance(value, bool):
             spellings += [pair for pair in _BOOLEANS if pair[1] is value]
         elif isinstance(value, str | int | float):
-            text = value if isinstance(value, str) else dump(value)
+            text = as_text(value)
             spellings += [(fold(way), value) for way in {text, _JOINER.sub(" ", text)}]
     return [(spelling, value) for spelling, value in spellings if without_ending(spelling)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from frouter.loop import run_loop, validate
+from frouter.loop import run_loop, valid_calls, validate
 from frouter.models.answers import Call, Completion, holds_call_markup
 from frouter.models.client import BadGeneration, ModelError
 from frouter.routing import guard
@@ -70,10 +70,10 @@ class Run:
         return None
 
     def _perform(self, tool: Tool, arguments: Json) -> Result:
-        waiting = (validate(call, self._kit.tools) for call in self._transcript.waiting)
-        calls = [call for call in waiting if isinstance(call, Call)]
-        if any(self._kit.tools[call.name].confirm and call not in self._errand.confirmed for call in calls):
-            raise NeedsConfirmation(calls)
+        tools, waiting = self._kit.tools, self._transcript.waiting
+        risky = (call for call in waiting if call.name in tools and tools[call.name].confirm)
+        if any(call not in self._errand.confirmed for call in valid_calls(risky, tools)):
+            raise NeedsConfirmation(valid_calls(waiting, tools))
         with tool.queue:
             if self._gone():
                 raise HungUp

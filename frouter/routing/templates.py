@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from frouter.text import Json, dig, dump, parse_or_none
+from frouter.text import Json, as_text, dig, parse_or_none
 from frouter.tools.tool import Result, Tool
 from frouter.userfiles import ConfigError
 
@@ -77,4 +77,4 @@ def _output(result: Result) -> Any:
 def _worded(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
         return ", ".join(map(_worded, value))
-    return value if isinstance(value, str) else dump(value)
+    return as_text(value)

@@ -14,6 +14,7 @@ from frouter.server.metrics import Metrics
 from frouter.state.logs import Logs, RequestRecord
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
+from frouter.tools.tool import Tool
 
 
 class Shared:
@@ -37,7 +38,7 @@ class Service:
         self.access = Access(config, generated)
         self.upstreams = Upstreams(config.upstreams, config.upstream_timeout_s, self.logs.warn)
         self.catalog = Catalog(config, self.keys, shared.processes, self.logs.warn)
-        self.router = self._make_router(forgiving=False)
+        self.router = self._make_router(self.catalog.tools(), forgiving=False)
         self._keeps_warm = False
         self._changing = threading.Lock()
         self._idle = threading.Condition()
@@ -84,18 +85,18 @@ class Service:
         if self.router.kit.model:
             self.router.kit.model.close()
 
-    def _make_router(self, forgiving: bool) -> Router:
+    def _make_router(self, tools: dict[str, Tool], forgiving: bool) -> Router:
         ledger = self.shared.ledger
-        self._tools = self.catalog.tools()
+        self._tools = tools
         return Router(
             Kit(self.config, self.keys, self._tools, ledger.routes, self.logs.warn, forgiving), ledger
         )
 
     def _tools_changed(self) -> None:
         with self._changing:
-            if self._closed or self.catalog.tools() == self._tools:
+            if self._closed or (tools := self.catalog.tools()) == self._tools:
                 return
-            old, self.router = self.router.kit.model, self._make_router(forgiving=True)
+            old, self.router = self.router.kit.model, self._make_router(tools, forgiving=True)
             self._warm_up()
         if old:
             old.health.stop()

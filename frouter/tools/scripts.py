@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from frouter.text import Json, clip, dig, dump, encode, parse_or_none, utf8
+from frouter.text import Json, as_text, clip, dig, encode, parse_or_none, utf8
 from frouter.tools.processes import Finished, Processes
 from frouter.tools.tool import Result
 
@@ -94,7 +94,7 @@ def _variables(arguments: Json, parameters: Json) -> dict[str, str]:
     for name in parameters.get("properties", ()):
         value = arguments.get(name)
         if isinstance(value, (str, int, float)):
-            text = utf8(value if isinstance(value, str) else dump(value))
+            text = utf8(as_text(value))
             if b"\0" not in text and len(text) <= _MAX_VARIABLE_BYTES:  # The rest is only on stdin.
                 variables["FR_ARG_" + re.sub("[^A-Z0-9]", "_", name.upper())] = os.fsdecode(text)
     return variables

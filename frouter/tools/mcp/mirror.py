@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from frouter.text import Json, dig, dump, utf8
+from frouter.text import Json, as_text, dig, utf8
 
 Route = tuple[str, ...]
 Marks = dict[str, Route]
@@ -56,5 +56,5 @@ def _subschemas(node: Any, route: Route | None) -> Iterator[tuple[Json, Route | 
 def _spell(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = value if isinstance(value, str) else dump(value)
+    text = as_text(value)
     return text if _PLAIN.fullmatch(text) else f"=?base64?{base64.b64encode(utf8(text)).decode()}?="
