@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from frouter.config import Config, load
 from frouter.server.access import generated_key
 from frouter.server.errors import HttpError
+from frouter.server.heap import Heap
 from frouter.server.listener import Listener
 from frouter.server.service import Service, Shared
 from frouter.userfiles import ConfigError
@@ -24,7 +25,6 @@ _LAST_WORDS_S = 0.2
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
-_M_ARENA_MAX = -8
 _FIXED_AT_START = ("listen_host", "listen_port", "state_dir")
 
 
@@ -36,6 +36,7 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         """Raises `ConfigError` or `CannotListen`."""
         self._signals = _queue_signals()  # First, since a small box takes seconds to start.
+        self._heap = Heap()
         self._first_config = config
         self._shared = Shared(config)
         self._logs = self._shared.logs
@@ -54,7 +55,6 @@ class Daemon:
             ) from None
 
     def run(self) -> None:
-        _share_one_heap()
         self._service.start(keep_warm=True)
         self._logs.say(self._greeting())
         _notify_systemd(b"READY=1")
@@ -63,6 +63,7 @@ class Daemon:
             ready.register(self._listener, selectors.EVENT_READ)
             while not self._listener.is_stopping:
                 self._listener.close_turned_away()
+                self._heap.tidy_when_due()
                 for source, _ in ready.select(_QUIET_S):
                     if source.fileobj is self._listener:
                         self._listener.handle_request()
@@ -97,6 +98,7 @@ class Daemon:
                     )
                 service = self._service
                 using.enter_context(service.in_use())
+            using.callback(self._heap.note_use)
             yield service
 
     def _reload(self) -> None:
@@ -122,6 +124,7 @@ class Daemon:
         old.close()
         with self._swapping:
             self._services.remove(old)
+        self._heap.note_use()
 
     def _stop(self) -> None:
         _notify_systemd(b"STOPPING=1")
@@ -140,14 +143,6 @@ def _drain(services: list[Service], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for service in services:
         service.wait_until_idle(deadline - time.monotonic())
-
-
-def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, which keep creeping up. Under the GIL they gain nothing."""
-    with contextlib.suppress(ImportError, AttributeError, OSError):  # Other C libraries have no such setting.
-        import ctypes
-
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _queue_signals() -> int:

@@ -1,0 +1,31 @@
+"""Giving freed memory back to the system.
+
+glibc keeps the freed pages that lie between live ones. With many threads those holes move about, and the
+resident size creeps up although nothing leaks.
+"""
+
+import contextlib
+import gc
+import math
+import time
+
+_TIDY_AFTER_S = 3.0
+
+
+class Heap:
+    def __init__(self) -> None:
+        gc.freeze()  # The modules stay for good, so no collection needs to walk them again.
+        self._due = math.inf
+
+    def note_use(self) -> None:
+        self._due = min(self._due, time.monotonic() + _TIDY_AFTER_S)
+
+    def tidy_when_due(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = math.inf
+        gc.collect()
+        with contextlib.suppress(ImportError, AttributeError):  # ctypes is optional, and musl needs no trim.
+            import ctypes
+
+            ctypes.pythonapi.malloc_trim(0)
