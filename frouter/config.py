@@ -1,4 +1,7 @@
-"""config.json: the one table of settings. A test keeps docs/configuration.md in step with it."""
+"""config.json: the one table of settings. A test keeps docs/configuration.md in step with it.
+
+The classes have no `repr`, which could show a key.
+"""
 
 import os
 import re
@@ -40,7 +43,7 @@ _host = matching(r"[\w.-]+(:\d+)?|\[[\w:.]+\](:\d+)?", "a host name such as box.
 _origin = matching(r"[A-Za-z][\w+.-]*://[^/\s*]+/?", "an origin such as https://chat.example:8443")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     base_url: str = setting(url)
     model: str = setting(words)
@@ -48,35 +51,32 @@ class Model:
     extra_body: Json = setting(lambda value, key: without_comments(json_object(value, key)), {})
     headers: dict[str, str | None] = setting(http_headers, {})
 
-    def __repr__(self) -> str:
-        return f"Model({self.model!r})"  # The other fields can hold keys.
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Switch:
     enabled: bool = setting(boolean, False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CompletionCheck:
     enabled: bool = setting(boolean, True)
     mode: str = setting(matching("permissive|strict", '"permissive" or "strict"'), "permissive")
     always_true: bool = setting(boolean, False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ContextHistory:
     enabled: bool = setting(boolean, True)
     idle_s: float = setting(number(0, 10**9), 600.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RouteMemory:
     enabled: bool = setting(boolean, True)
     max_entries: int = setting(whole_number(1, 100_000), 1000)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BuiltinTools:
     enabled: bool = setting(boolean, True)
     roots: tuple[Path, ...] = setting(list_of(path), (Path("files"),))
@@ -88,7 +88,7 @@ def _tool_names(value: Any, key: str) -> tuple[str, ...] | None:
     return None if value == "*" else list_of(words)(value, key)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class McpServer:
     tools: tuple[str, ...] | None = setting(_tool_names)  # None stands for "*".
     command: str | None = setting(words, None)
@@ -108,7 +108,7 @@ def _mcp_server(value: Any, key: str) -> McpServer:
     return server
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Config:
     listen_host: str = setting(words, "127.0.0.1")
     listen_port: int = setting(whole_number(0, 65535), 18790)

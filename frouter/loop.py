@@ -6,7 +6,7 @@ for confirmation, or because the client hung up) goes on from there when it is r
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from frouter.models.answers import Call, Completion, mint_id
@@ -22,12 +22,12 @@ class Outcome(NamedTuple):
     """False when the call was refused."""
 
 
-@dataclass
 class Transcript:
-    messages: list[Json]
-    rounds: list[list[Outcome]] = field(default_factory=list)
-    waiting: list[Call] = field(default_factory=list)
-    """What is left of the last round."""
+    def __init__(self, messages: list[Json]) -> None:
+        self.messages = messages
+        self.rounds: list[list[Outcome]] = []
+        self.waiting: list[Call] = []
+        """What is left of the last round."""
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -38,7 +38,7 @@ class Transcript:
         for call in completion.calls:
             self.waiting.append(replace(call, id=mint_id()) if call.id in used else call)
             used.add(call.id)
-        self.messages.append(replace(completion, calls=tuple(self.waiting)).wire())
+        self.messages.append(completion._replace(calls=tuple(self.waiting)).wire())
         if completion.calls:
             self.rounds.append([])
 

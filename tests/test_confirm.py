@@ -162,7 +162,7 @@ def test_a_yes_answers_the_latest_question_and_not_an_unfinished_one(box):
 
 
 def test_a_yes_that_was_sent_before_the_question_only_has_it_asked_again():
-    hold = Hold(Errand("restart"), [Call("reboot", {})], "Sure?")
+    hold = Hold(Errand("restart"), [Call("reboot", {})], "Sure?", asked_at=100.0)
     turn = read_turn(ChatRequest(json.dumps({"messages": [user("yes")]}).encode()), {}, "me", ())
     assert hold.answered_by(turn, hold.asked_at - 1).confirmed == []
     assert hold.answered_by(turn, hold.asked_at + 1).confirmed == [Call("reboot", {})]

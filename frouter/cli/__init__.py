@@ -1,12 +1,13 @@
 """The command line. Each command is the `run` of the module with its name, imported when it is asked for."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from frouter.cli.output import Failure, to_stderr
 from frouter.config import DEFAULT_PATH
@@ -16,6 +17,7 @@ from frouter.version import VERSION
 EXIT_USAGE = 2
 EXIT_CONFIG = 78  # EX_CONFIG, which tells an init system that a restart will not help.
 _EXIT_INTERRUPTED = 130
+_WITHOUT_MODELS = ("init", "stats", "forget")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code: int = importlib.import_module(f"frouter.cli.{options.command or 'serve'}").run(options)
+        code = _load(options.command or "serve")(options)
         sys.stdout.flush()
     except ConfigError as error:
         to_stderr(str(error))
@@ -43,6 +45,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return code
+
+
+def _load(command: str) -> Callable[[argparse.Namespace], int]:
+    """Modules stay for good, so the collector need not walk them, while they load or afterwards."""
+    gc.disable()
+    if command not in _WITHOUT_MODELS:
+        # While the stack is shallow. At the end of our own chain of imports, its calls would cross the edge
+        # of one of CPython's stack chunks, which is then mapped and unmapped thousands of times.
+        importlib.import_module("requests")
+    run: Callable[[argparse.Namespace], int] = importlib.import_module(f"frouter.cli.{command}").run
+    gc.freeze()
+    gc.enable()
+    return run
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -34,6 +34,8 @@ def mint_id() -> str:
 
 @dataclass(frozen=True)
 class Call:
+    """Equal to another with the same name and arguments."""
+
     name: str
     arguments: Json | None
     """None when the model wrote something other than a whole JSON object."""
@@ -51,6 +53,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Usage:
+    """Tokens, as the server counted them."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     known: bool = True
@@ -75,8 +79,7 @@ class Token(NamedTuple):
     """What else the model weighed for this place."""
 
 
-@dataclass(frozen=True)
-class Completion:
+class Completion(NamedTuple):
     text: str = ""
     """Without any thinking."""
     calls: tuple[Call, ...] = ()
@@ -84,7 +87,7 @@ class Completion:
     tokens: tuple[Token, ...] = ()
     cut_short: bool = False
     thought: bool = False
-    provider_fields: Json = field(default_factory=dict)
+    provider_fields: Json = {}
 
     def wire(self) -> Json:
         message = {**self.provider_fields, "role": "assistant", "content": self.text}

@@ -2,10 +2,9 @@
 
 import re
 import threading
-import time
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from frouter.models.answers import Call
 from frouter.routing.errand import Ending, Errand
@@ -63,12 +62,11 @@ def question(errand: Errand, calls: Sequence[Call]) -> str:
     return f"{describe(errand.ran)}\n{asked}".lstrip()
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(NamedTuple):
     errand: Errand
     calls: list[Call]
     question: str
-    asked_at: float = field(default_factory=time.monotonic)
+    asked_at: float
 
     def answered_by(self, turn: Turn, arrived_at: float) -> Errand | None:
         """What to go on with, or None when the turn is about something else."""
@@ -92,7 +90,7 @@ class Hold:
 
     def _dropped(self, turn: Turn, why: str, english: str, chinese: str) -> Errand:
         ending = Ending(why, _in_language_of(self.errand, english, chinese))
-        return Errand(turn.text, route=self.errand.route, ending=ending)
+        return Errand(turn.text, ending=ending, route=self.errand.route)
 
 
 class Holds:

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from frouter.config import Config
 from frouter.routing.errand import Errand
@@ -64,10 +63,10 @@ class Conversations:
             and self._history.enabled
             and self._sessions.is_live(context, self._history.idle_s, self._preserve)
         ):
-            return replace(session, context=None)
+            return session._replace(context=None)
         if context.model != self._model:
             turns = [[_portable(message) for message in messages] for messages in context.turns]
-            return replace(session, context=replace(context, turns=turns))
+            return session._replace(context=context._replace(turns=turns))
         return session
 
     def answered(self, turn: Turn, session: Session, reply: str, completed: Errand | None) -> None:
@@ -86,7 +85,7 @@ class Conversations:
             )
 
         def change(stored: Session) -> Session:
-            stored = replace(stored, name=session.name, context=context)
+            stored = stored._replace(name=session.name, context=context)
             # A session without an id is known by its history, so it resends every turn.
             return stored.with_pending(turn.text, reply) if turn.session_id and reply else stored
 
@@ -97,7 +96,7 @@ class Conversations:
 
     def clear_context(self, turn: Turn) -> None:
         if turn.session_id and not self._preserve:
-            self._sessions.update(turn.session_key, lambda stored: replace(stored, context=None))
+            self._sessions.update(turn.session_key, lambda stored: stored._replace(context=None))
 
     def clear_pending(self, turn: Turn, seen: Sequence[list[str]]) -> None:
         if seen:

@@ -1,6 +1,6 @@
 """The work done for one message. It outlives its request when it waits for a yes, or for a retry."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from frouter.loop import Outcome, Transcript
@@ -16,38 +16,40 @@ class Ending(NamedTuple):
     complete: bool = False
 
 
-@dataclass
 class Cost:
-    model_calls: int = 0
-    usage: Usage = Usage()
+    model_calls = 0
+    usage = Usage()
 
 
-@dataclass
 class Errand:
-    text: str
-    earlier_turns: list[list[Json]] = field(default_factory=list)
-    transcript: Transcript = field(init=False)
-    """The earlier turns, the message, and the rounds since."""
+    def __init__(
+        self,
+        text: str,
+        earlier_turns: Sequence[list[Json]] = (),
+        ending: Ending | None = None,
+        route: str = "function",
+    ) -> None:
+        self.text = text
+        self.earlier_turns = earlier_turns
+        self.transcript = Transcript([*self.context, {"role": "user", "content": text}])
+        """The earlier turns, the message, and the rounds since."""
 
-    route: str = "function"
-    """Who proposed the first calls."""
-    memory_key: str = ""
-    replaying: Route | None = None
-    model_rounds: int = 0
-    confidence: float | None = None
-    """The model's, in its latest call, where that is known."""
-    rejected: tuple[Call, ...] = ()
-    """Proposed, and kept out of the loop."""
+        self.route = route
+        """Who proposed the first calls."""
+        self.memory_key = ""
+        self.replaying: Route | None = None
+        self.model_rounds = 0
+        self.confidence: float | None = None
+        """The model's, in its latest call, where that is known."""
+        self.rejected: tuple[Call, ...] = ()
+        """Proposed, and kept out of the loop."""
 
-    was_held: bool = False
-    confirmed: list[Call] = field(default_factory=list)
-    """The calls of the waiting round that the user was shown and said yes to."""
-    ending: Ending | None = None
-    reported: int = 0
-    """How many outcomes an earlier request has put in the logs."""
-
-    def __post_init__(self) -> None:
-        self.transcript = Transcript([*self.context, {"role": "user", "content": self.text}])
+        self.was_held = False
+        self.confirmed: list[Call] = []
+        """The calls of the waiting round that the user was shown and said yes to."""
+        self.ending = ending
+        self._reported = 0
+        """How many outcomes an earlier request has put in the logs."""
 
     @property
     def context(self) -> list[Json]:
@@ -64,5 +66,5 @@ class Errand:
 
     def take_unreported(self) -> list[Outcome]:
         outcomes = self.transcript.outcomes
-        fresh, self.reported = outcomes[self.reported :], len(outcomes)
+        fresh, self._reported = outcomes[self._reported :], len(outcomes)
         return fresh

@@ -1,7 +1,6 @@
 """Everything that is derived from one set of tools. A change to the tools makes a new one."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from frouter.config import Config
 from frouter.keys import Keys
@@ -42,7 +41,7 @@ class Kit:
                     raise
                 warn(str(error))
                 self.problems.append(str(error))
-                self.tools[tool.name] = replace(tool, phrases=(), reply=None)
+                self.tools[tool.name] = tool._replace(phrases=(), reply=None)
         self.model = (
             RoutingModel(config.routing, config, list(tools.values()), warn)
             if config.routing and tools

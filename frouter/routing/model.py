@@ -12,7 +12,6 @@ import random
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from frouter.config import Config, Model
 from frouter.models.answers import Completion, Token, holds_call_markup, without_thinking
@@ -115,7 +114,7 @@ class RoutingModel:
             self._warn(
                 "a call came without log-probabilities and was not run; reload if the server has changed"
             )
-        return replace(completion, tokens=tokens)
+        return completion._replace(tokens=tokens)
 
     def word(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Completion:
         """An answer in which no tool can run."""
@@ -140,7 +139,7 @@ class RoutingModel:
                 return completion
         except BadGeneration:
             pass
-        return replace(self._ask(messages, parameters, cost, gone, offer=Offer()), calls=())
+        return self._ask(messages, parameters, cost, gone, offer=Offer())._replace(calls=())
 
     def _with_logprobs(self, ask: Callable[[Json], Completion]) -> Completion:
         if self.reports_confidence is False:

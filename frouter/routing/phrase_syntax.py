@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from frouter.routing.phrase_text import (
@@ -33,37 +32,39 @@ class Space:
     """A boundary between words."""
 
 
-@dataclass(eq=False)
 class Words:
-    text: str
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
-@dataclass(eq=False)
 class Choice:
-    branches: list[list["Part"]]
+    def __init__(self, branches: list[list["Part"]]) -> None:
+        self.branches = branches
 
 
-@dataclass(eq=False)
 class Slot:
     name: str
 
 
-@dataclass(eq=False)
 class Listed(Slot):
-    spellings: list[tuple[str, Any]]
+    def __init__(self, name: str, spellings: list[tuple[str, Any]]) -> None:
+        self.name = name
+        self.spellings = spellings
 
 
-@dataclass(eq=False)
 class Number(Slot):
-    is_whole: bool
+    def __init__(self, name: str, is_whole: bool) -> None:
+        self.name = name
+        self.is_whole = is_whole
 
 
-@dataclass(eq=False)
 class Text(Slot):
-    pattern: str | None
-    is_open_ended: bool
-    is_attached: bool
-    """It touches the phrase's own words, as in `eth{port}`, so it may be only part of a word."""
+    def __init__(self, name: str, pattern: str | None, is_open_ended: bool, is_attached: bool) -> None:
+        self.name = name
+        self.pattern = pattern
+        self.is_open_ended = is_open_ended
+        self.is_attached = is_attached
+        """It touches the phrase's own words, as in `eth{port}`, so it may be only part of a word."""
 
 
 Part = Space | Words | Choice | Listed | Number | Text

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from frouter.routing.phrase_reading import Reader, Reading
 from frouter.routing.phrase_syntax import (
@@ -18,12 +17,12 @@ from frouter.routing.phrase_syntax import (
     parse_phrase,
 )
 from frouter.routing.phrase_text import Message, without_ending
+from frouter.routing.turn import MAX_COMMAND_CHARS
 from frouter.text import Json
 from frouter.tools.schema import BadArguments, conform
 from frouter.tools.tool import Phrase, Tool
 from frouter.userfiles import ConfigError
 
-MAX_MESSAGE_CHARS = 2000
 MAX_MATCH_S = 1.0  # Only a slow `pattern`, tried on many stretches of a long message, comes near it.
 
 _ENDS_IN_DOTTED_PATH = re.compile(r"[\s/\\]\.\.?\s*\Z")
@@ -32,13 +31,13 @@ Need = list[str]
 """Texts of which a matching message holds at least one."""
 
 
-@dataclass(eq=False)
 class _Entry:
-    tool: Tool
-    parts: list[Part]
-    fixed: Json
-    is_question: bool
-    needs: list[Need]
+    def __init__(self, tool: Tool, parts: list[Part], fixed: Json, is_question: bool) -> None:
+        self.tool = tool
+        self.parts = parts
+        self.fixed = fixed
+        self.is_question = is_question
+        self.needs = _needs(parts)
 
     def may_match(self, message: Message) -> bool:
         # No slot takes a question particle, so a phrase that gets past one was written with it.
@@ -66,7 +65,7 @@ class Phrasebook:
 
     def match(self, text: str) -> tuple[str, Json] | None:
         """The tool's name and its valid arguments, unless there is any doubt."""
-        if len(text) > MAX_MESSAGE_CHARS:
+        if len(text) > MAX_COMMAND_CHARS:
             return None
         deadline = time.monotonic() + MAX_MATCH_S
         try:
@@ -125,7 +124,7 @@ def _compile(tool: Tool, phrase: Phrase) -> _Entry:
                 raise BadPhrase(f"can leave out the required {name!r}; {remedy}")
     except BadPhrase as problem:
         raise ConfigError(f"{tool.origin}: the phrase {phrase.say!r} {problem}") from None
-    return _Entry(tool, parts, fixed, is_question, _needs(parts))
+    return _Entry(tool, parts, fixed, is_question)
 
 
 def _fixed_arguments(phrase: Phrase, parameters: Json) -> Json:

@@ -1,7 +1,7 @@
 """The router takes a `Turn` and decides: an `Answer` from here, or a `Forward` to the upstream."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,25 +28,24 @@ class Answer(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class Forward:
-    pending: list[list[str]] = field(default_factory=list)
-    inserted: list[list[str]] = field(default_factory=list)
+class Forward(NamedTuple):
+    pending: list[list[str]] = []
+    inserted: list[list[str]] = []
     """The pending turns that the client did not resend."""
     report: Report = Report()
 
 
-@dataclass
 class Decision:
-    turn: Turn
-    action: Answer | Forward | None = None
-    """None when the client hung up first."""
-    route: str = "upstream"
-    why: str = ""
-    session_name: str = ""
-    outcomes: list[Outcome] = field(default_factory=list)
-    cost: Cost = field(default_factory=Cost)
-    attempt: Attempt | None = None
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.action: Answer | Forward | None = None
+        """None when the client hung up first."""
+        self.route = "upstream"
+        self.why = turn.skip
+        self.session_name = turn.session_id or "-"
+        self.outcomes: list[Outcome] = []
+        self.cost = Cost()
+        self.attempt: Attempt | None = None
 
 
 class Ledger:
@@ -72,7 +71,7 @@ class Router:
         self._never_forwards = kit.config.fr_completion_check.always_true
 
     def route(self, turn: Turn, gone: Callable[[], bool]) -> Decision:
-        decision = Decision(turn, why=turn.skip, session_name=turn.session_id or "-")
+        decision = Decision(turn)
         try:
             if turn.kind is Kind.HUMAN:
                 decision.attempt = self._ledger.attempts.begin(turn, gone)
@@ -126,7 +125,8 @@ class Router:
         except NeedsConfirmation as needed:
             errand.was_held = True
             question = self.kit.keys.redact(confirm.question(errand, needed.calls))
-            self._ledger.holds.put(turn.key_after(question), confirm.Hold(errand, needed.calls, question))
+            hold = confirm.Hold(errand, needed.calls, question, time.monotonic())
+            self._ledger.holds.put(turn.key_after(question), hold)
             ending = Ending("confirm", question)
         finally:
             self._record(decision, errand)

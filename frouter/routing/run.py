@@ -1,7 +1,6 @@
 """Taking one errand through the loop: who proposes the next calls, and when it is over."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from frouter.loop import run_loop, valid_calls, validate
@@ -80,7 +79,7 @@ class Run:
             result = tool.run(arguments, tool.timeout_s or self._kit.config.tool_exec_timeout_s)
         if not result.ok:
             self._forget_route()
-        return replace(result, text=self._kit.keys.redact(result.text))
+        return result._replace(text=self._kit.keys.redact(result.text))
 
     def _forget_route(self) -> None:
         if self._kit.memory and self._errand.memory_key:
@@ -156,7 +155,7 @@ class Run:
             calls = judgement.calls
         checked = [valid if isinstance(valid := validate(call, tools), Call) else call for call in calls]
         fresh = without_repeats(checked, self._transcript.rounds)
-        return replace(completion, calls=tuple(fresh)) if fresh else Ending("stuck")
+        return completion._replace(calls=tuple(fresh)) if fresh else Ending("stuck")
 
     def _reject(self, calls: tuple[Call, ...], why: str) -> Ending:
         self._errand.rejected = calls

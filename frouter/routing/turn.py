@@ -22,7 +22,7 @@ Line = tuple[str, str]
 """A role and what it said."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Turn:
     request: ChatRequest
     caller: str

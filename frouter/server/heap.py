@@ -14,7 +14,6 @@ _TIDY_AFTER_S = 3.0
 
 class Heap:
     def __init__(self) -> None:
-        gc.freeze()  # The modules stay for good, so no collection needs to walk them again.
         self._due = math.inf
 
     def note_use(self) -> None:

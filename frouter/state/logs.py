@@ -21,7 +21,7 @@ _REPEAT_AFTER_S = 60
 _RECENT_WARNINGS = 100
 _WARNING_CHARS = 1000
 _TRANSCRIPT_LINE_CHARS = 16_000
-_REQUEST_LINE = re.compile(
+_REQUEST_LINE = (
     r"\S+ \S+ client=(\S+) route=(\w+) why=(\S+) tools=(\S+) failed=(\S+) "
     r"calls=(\d+) ms=(\d+\.\d) status=(\d+)$"
 )
@@ -51,7 +51,7 @@ def read_records(logs_dir: Path) -> Iterator[RequestRecord]:
             contextlib.suppress(FileNotFoundError),
             open(logs_dir / name, encoding="utf-8", errors="replace") as file,
         ):
-            for found in filter(None, map(_REQUEST_LINE.match, file)):
+            for found in filter(None, map(re.compile(_REQUEST_LINE).match, file)):
                 client, route, why, tools, failed, calls, ms, status = found.groups()
                 yield RequestRecord(
                     client, route, why, _names(tools), _names(failed), int(calls), float(ms), int(status)

@@ -3,9 +3,8 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from frouter.state.store import Store
 from frouter.text import Json, clip, encode
@@ -20,8 +19,7 @@ _PENDING_REPLY_CHARS = 4000
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     turns: list[list[Json]]
     """The messages of each turn, from the user's to the reply."""
     model: str
@@ -31,24 +29,23 @@ class Context:
     wall: float
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(NamedTuple):
     name: str = ""
     """For the tool history and the debug transcript."""
     context: Context | None = None
-    pending: list[list[str]] = field(default_factory=list)
+    pending: list[list[str]] = []
     """Pairs of message and reply."""
 
     def with_pending(self, message: str, reply: str) -> "Session":
         pending = [*self.pending, [message, clip(reply, _PENDING_REPLY_CHARS)]]
-        return replace(self, pending=_newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES))
+        return self._replace(pending=_newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES))
 
     def without_pending(self, seen: Sequence[list[str]]) -> "Session":
         pending = list(self.pending)
         for turn in seen:
             if turn in pending:
                 pending.remove(turn)
-        return replace(self, pending=pending)
+        return self._replace(pending=pending)
 
 
 class Sessions:
@@ -69,7 +66,7 @@ class Sessions:
             if (new.context, new.pending) == (old.context, old.pending):
                 return
             if new.context or new.pending:
-                self.store.put(key, {**vars(new), "context": new.context and vars(new.context)})
+                self.store.put(key, {**new._asdict(), "context": new.context and new.context._asdict()})
             else:
                 self.store.delete(key)
 

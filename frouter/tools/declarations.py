@@ -24,7 +24,7 @@ from frouter.tools.tool import NAME_PATTERN, Phrase, Tool
 from frouter.userfiles import ConfigError, read_json_lines
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _PhraseWithArguments:
     say: str = setting(words)
     arguments: Json = setting(json_object, {})
@@ -43,7 +43,7 @@ def _parameters(value: Any, key: str) -> Json:
     return schema
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Declaration:
     name: str = setting(matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -"))
     description: str | None = setting(optional(string), None)
@@ -56,7 +56,7 @@ class Declaration:
 
     def applied_to(self, tool: Tool) -> Tool:
         given: Json = {name: value for name, value in vars(self).items() if value is not None}
-        return replace(tool, **given)
+        return tool._replace(**given)
 
 
 def read_declarations(path: Path) -> dict[str, Declaration]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from frouter.text import Json, dump, parse_or_none
 
@@ -15,8 +14,7 @@ def no_parameters() -> Json:
     return {"type": "object", "properties": {}}
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     text: str
     """JSON, or plain text."""
     ok: bool = True
@@ -34,15 +32,13 @@ class Result:
         return self.text if parsed is None else parsed
 
 
-@dataclass(frozen=True)
-class Phrase:
+class Phrase(NamedTuple):
     say: str
-    arguments: Json = field(default_factory=dict)
+    arguments: Json = {}
     """Fixed arguments, beside those that the slots fill."""
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(NamedTuple):
     name: str
     description: str
     parameters: Json
