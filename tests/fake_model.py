@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import select
 import socket
 import sys
@@ -85,7 +86,7 @@ class Seen:
 
     @property
     def is_warm_up(self):
-        return self.is_probe and self.messages[-1]["content"].startswith("Call ")
+        return bool(re.fullmatch(r"Call \S+ now\.", str(self.messages[-1]["content"])))
 
 
 class Wire(BaseHTTPRequestHandler):

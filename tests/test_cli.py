@@ -264,7 +264,7 @@ def test_ask_reports_the_calls_and_explain_sees_the_remembered_route(box, routin
         "calls": [{"name": "lamp", "arguments": {"on": True}, "ok": True, "result": {"result": "ok"}}],
     }
     assert box.cli("explain", "lamp on").stdout.startswith("route: memory\n")
-    assert (len(routing.warm_ups), len(routing.requests), len(box.runs)) == (1, 2, 1)
+    assert (len(routing.warm_ups), len(routing.requests), len(box.runs)) == (2, 2, 1)
 
 
 @pytest.mark.parametrize(

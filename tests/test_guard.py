@@ -167,6 +167,16 @@ def test_without_logprobs_a_call_runs_unprobed_and_the_log_says_so_once(box, rou
     assert box.log.count("guard is unavailable") == 1
 
 
+def test_a_server_that_swallows_the_first_token_is_still_guarded(box, reporting):
+    def send_nothing(wire):
+        wire.send_json({"choices": [{"message": {"content": ""}, "finish_reason": "length"}]})
+
+    reporting.warm_up_reply = lambda wire: send_nothing if wire.seen.is_probe else "Okay, so"
+    reporting.default = lambda wire: send_nothing if wire.seen.is_probe else lamp_on(0.5)
+    assert text_of(box.start().chat("nice lamp")) == "From upstream."
+    assert (box.runs, box.request_lines(1)[0]["why"]) == ([], "doubtful")
+
+
 def test_a_server_that_reports_only_for_words_is_found_out(box, reporting):
     def without_logprobs(wire):
         reporting.logprobs = False

@@ -78,7 +78,7 @@ def test_the_prefix_is_the_same_in_every_call(box, routing):
     box.start().chat("how full?", "s")
     box.chat("tell me a story", "s")
     everything = routing.warm_ups + routing.requests
-    assert len(everything) == 5
+    assert len(everything) == 6
     assert len({repr((seen.messages[0], seen.body["tools"])) for seen in everything}) == 1
 
 

@@ -29,6 +29,7 @@ ANSWER_TOKENS = 1024
 VERDICT_TOKENS = 16
 PREAMBLE_BYTES = 160
 _WARM_UP_WAIT_S = 0.5
+_PAST_A_TAG_TOKENS = 8
 _JITTER_S = (0.05, 0.25)
 _BYTES_PER_TOKEN_AT_MOST = 12
 _PROBE = {"max_tokens": 1}
@@ -58,12 +59,18 @@ class RoutingModel:
 
     def warm_up(self, watch: Watch) -> None:
         messages = self._with_prompt([{"role": "user", "content": prompts.warm_up_message(self._first_tool)}])
-        parameters = {"temperature": 0, **_PROBE}
-        try:
-            probe = self._with_logprobs(
+
+        def ask_for(tokens: int) -> Completion:
+            parameters = {"temperature": 0, "max_tokens": tokens}
+            return self._with_logprobs(
                 lambda more: self._client.complete(messages, self._offer, parameters | more, watch)
             )
-        except BadGeneration:  # One token of a call is no call. The prompt was read all the same.
+
+        try:
+            probe = ask_for(1)
+            if self.reports_confidence is None and not (probe.tokens or probe.text):
+                probe = ask_for(_PAST_A_TAG_TOKENS)  # Ollama swallows a thinking tag, with its probability.
+        except BadGeneration:  # The start of a call is no call. The prompt was read all the same.
             return
         if self.reports_confidence is None:
             self._has_reported_on_a_call = _opening_of(probe) is Opening.CALL
