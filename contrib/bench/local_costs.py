@@ -68,10 +68,11 @@ def routes(lab, report):
 def sessions(lab, report):
     command, question = chat_body("note a"), workloads.small()
 
-    def fill(server, numbers):
+    def fill(server, count):
+        """Both get the same commands, so that only the sessions differ, and not the history or the log."""
         with server.client() as client:
-            for number in numbers:
-                expect(client.chat(command, f"session{number}"), "phrase")
+            for number in range(many):
+                expect(client.chat(command, f"session{number % count}"), "phrase")
 
     def command_then_question(client):
         expect(client.chat(command, "active"), "phrase")
@@ -81,15 +82,14 @@ def sessions(lab, report):
     with lab.start(FROUTER) as quiet, lab.start(FROUTER) as busy:
         proxies = {10: quiet, many: busy}
         with ThreadPoolExecutor(2) as pool:
-            for count, server in proxies.items():
-                list(pool.map(fill, [server] * 2, [range(0, count, 2), range(1, count, 2)]))
+            list(pool.map(fill, proxies.values(), proxies))
         cases = {
             "question": {n: forwarding(server, question, "active") for n, server in proxies.items()},
             "command and question": {
                 n: Job(command_then_question, s.cpu_s, s.client) for n, s in proxies.items()
             },
         }
-        costs = {case: lab.compare(jobs, longer=2) for case, jobs in cases.items()}
+        costs = {case: lab.compare(jobs, longer=4) for case, jobs in cases.items()}
         rows = [
             {
                 "Sessions": f"{count:,}",
@@ -99,9 +99,7 @@ def sessions(lab, report):
             }
             for count, server in proxies.items()
         ]
-    note = (
-        f"One more session, after that many each ran a command. The store keeps the latest {MAX_SESSIONS:,}."
-    )
+    note = f"One more session, after {many:,} commands in that many. The latest {MAX_SESSIONS:,} are kept."
     report.table("Sessions", note, rows)
     ratios = {case: by_count[many].cpu_ms / by_count[10].cpu_ms for case, by_count in costs.items()}
     report.target(f"CPU with {many:,} sessions, to that with 10", SAME_COST, "x", ratios)
