@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from frouter.text import Json
+from frouter.text import HTTP_TOKEN, Json
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], T]
@@ -152,6 +152,6 @@ def network(value: Any, key: str) -> ipaddress.IPv4Network | ipaddress.IPv6Netwo
 def http_headers(value: Any, key: str) -> dict[str, str | None]:
     headers = mapping_of(optional(header_value))(value, key)
     for name in headers:
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        if not re.fullmatch(HTTP_TOKEN, name):
             raise Invalid(f"{key}.{name}", "is not a header name; use letters, digits and hyphens")
     return headers

@@ -8,6 +8,7 @@ from typing import Any
 Json = dict[str, Any]
 
 CUT_MARK = " [cut]"
+HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"  # A method, or a header's name.
 
 
 def _finite(literal: str) -> float:
@@ -70,6 +71,12 @@ def dig(value: Any, *path: str | int) -> Any:
         else:
             return None
     return value
+
+
+def member(value: Any, name: str) -> Any:
+    """One step of a written path, where a number counts into a list."""
+    is_index = isinstance(value, list) and name.isdecimal() and len(name) < 10
+    return dig(value, int(name) if is_index else name)
 
 
 def clip(text: str, limit: int) -> str:

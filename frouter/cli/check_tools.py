@@ -14,7 +14,7 @@ from frouter.tools.scripts import BadScript, command_for
 from frouter.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from frouter.tools.mcp import Offer
+    from frouter.tools.mcp import ServerOffer
 
 _BYTES_PER_TOKEN = 4
 
@@ -56,7 +56,7 @@ def mcp_servers(service: Service) -> Iterator[Finding]:
             yield Finding("FAILED", name, f"no chosen MCP tool has this name; {remedy}")
 
 
-def _listing(offer: "Offer", loaded: Mapping[str, Tool]) -> str:
+def _listing(offer: "ServerOffer", loaded: Mapping[str, Tool]) -> str:
     offered = {name: loaded.get(tool.name, tool) for name, tool in offer.offered.items()}
     chosen = [offered[name] for name in offer.selected]
     lines = [f"{len(chosen)} of {counted(len(offered), 'tool')} chosen (*), {_cost(chosen)}"]

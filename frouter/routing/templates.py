@@ -1,9 +1,10 @@
 """A tool's `reply`: the answer to a call, worded without a model."""
 
 import re
+from functools import reduce
 from typing import Any
 
-from frouter.text import Json, as_text, dig, parse_or_none
+from frouter.text import Json, as_text, dig, member, parse_or_none
 from frouter.tools.tool import Result, Tool
 from frouter.userfiles import ConfigError
 
@@ -61,10 +62,7 @@ def _look_up(field: str, tool: Tool, arguments: Json, result: Result) -> Any:
     declared = tool.parameters.get("properties", {})
     name, *path = _path(field, declared)
     value = _output(result) if name == "result" else arguments.get(name, dig(declared, name, "default"))
-    for step in path:
-        is_index = isinstance(value, list) and step.isdecimal() and len(step) < 10
-        value = dig(value, int(step) if is_index else step)
-    return value
+    return reduce(member, path, value)
 
 
 def _output(result: Result) -> Any:

@@ -22,7 +22,7 @@ HEAD_S = 10.0
 BODY_S = 60.0
 IDLE_S = 75.0
 WRITE_S = 60.0
-_LINGER_S = 2.0
+LINGER_S = 2.0
 
 
 class Server(ThreadingHTTPServer):
@@ -166,7 +166,7 @@ class Connection(BaseHTTPRequestHandler):
     def _linger(self) -> None:
         """Closing on unread bytes resets the connection, and the client would lose our refusal."""
         self.close_connection = True
-        self._socket_reader.watch = Watch(_LINGER_S)
+        self._socket_reader.watch = Watch(LINGER_S)
         with contextlib.suppress(Expired, OSError):
             self.connection.shutdown(socket.SHUT_WR)
             while self.rfile.read1(framing.MAX_HEAD_BYTES):

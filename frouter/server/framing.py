@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from frouter.server.errors import HttpError, bad_request, busy
+from frouter.text import HTTP_TOKEN
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 100
@@ -18,9 +19,8 @@ _UNMETERED_BYTES = 64 * 1024  # So that big uploads cannot shut out a short comm
 _PIECE_BYTES = 256 * 1024
 _MAX_LINE_BYTES = 1024
 _MAX_TRAILERS = 32
-_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
-_REQUEST_LINE = re.compile(rf"({_TOKEN}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
-_HEADER = re.compile(rf"({_TOKEN}):([\t -~\x80-\xff]*)")
+_REQUEST_LINE = re.compile(rf"({HTTP_TOKEN}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
+_HEADER = re.compile(rf"({HTTP_TOKEN}):([\t -~\x80-\xff]*)")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
 
 

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from frouter.server.connection import Connection, Server
+from frouter.server.connection import LINGER_S, Connection, Server
 from frouter.server.errors import busy
 from frouter.server.framing import Budget
 from frouter.server.service import Service
 
 MAX_CONNECTIONS = 256
 _LINGERING = 64
-_LINGER_S = 2.0
 
 
 class Listener(Server):
@@ -74,4 +73,4 @@ class Listener(Server):
                 head + b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
             )
             client.shutdown(socket.SHUT_WR)
-        self._turned_away.append((time.monotonic() + _LINGER_S, client))
+        self._turned_away.append((time.monotonic() + LINGER_S, client))

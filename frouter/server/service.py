@@ -99,7 +99,7 @@ class Service:
             old, self.router = self.router.kit.model, self._make_router(tools, forgiving=True)
             self._warm_up()
         if old:
-            old.health.stop()
+            old.close()
 
     def _warm_up(self) -> None:
         if self._keeps_warm and self.router.kit.model:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from frouter.text import Json, dig, printable
+from frouter.text import Json, member, printable
 from frouter.tools.patterns import pattern_problem
 
 Test = Callable[[Any], bool]
@@ -82,8 +82,7 @@ def resolve(reference: str, root: Json) -> Any:
     start, *steps = unquote(reference).split("/")
     target: Any = root if start == "#" else None
     for step in steps:
-        is_index = isinstance(target, list) and step.isdecimal() and len(step) < 10
-        target = dig(target, int(step) if is_index else step.replace("~1", "/").replace("~0", "~"))
+        target = member(target, step.replace("~1", "/").replace("~0", "~"))
     return target
 
 

@@ -1,6 +1,6 @@
 """A client for the tools of MCP servers."""
 
 from frouter.tools.mcp.servers import McpServers
-from frouter.tools.mcp.supervisor import Offer
+from frouter.tools.mcp.supervisor import ServerOffer
 
-__all__ = ["McpServers", "Offer"]
+__all__ = ["McpServers", "ServerOffer"]

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from frouter.text import Json, as_text, dig, utf8
+from frouter.text import HTTP_TOKEN, Json, as_text, dig, utf8
 
 Route = tuple[str, ...]
 Marks = dict[str, Route]
 """For each header, the way to its value in a call's arguments."""
 
 _MARK = "x-mcp-header"
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PLAIN = re.compile(r"(?!=\?base64\?.*\?=$)([!-~]([ -~]*[!-~])?)?")
 _NOT_SCHEMAS = ("const", "default", "enum", "examples")
 
@@ -24,7 +23,7 @@ def marks_in(schema: Json) -> Marks:
         if _MARK not in node:
             continue
         name = node[_MARK]
-        if not (isinstance(name, str) and _TOKEN.fullmatch(name)) or name.lower() in marks:
+        if not (isinstance(name, str) and re.fullmatch(HTTP_TOKEN, name)) or name.lower() in marks:
             raise ValueError(f"an {_MARK} is repeated or is no header name")
         if not route or node.get("type") not in ("string", "integer", "boolean"):
             raise ValueError(f"an {_MARK} is not on a plain string, integer or boolean property")

@@ -10,7 +10,7 @@ from frouter.tools.mcp import names
 from frouter.tools.mcp.channel import Channel
 from frouter.tools.mcp.http import HttpChannel
 from frouter.tools.mcp.stdio import StdioChannel
-from frouter.tools.mcp.supervisor import Offer, Supervisor
+from frouter.tools.mcp.supervisor import ServerOffer, Supervisor
 from frouter.tools.tool import Tool
 
 CLOSE_TIMEOUT_S = 1.5
@@ -50,7 +50,7 @@ class McpServers:
         for supervisor in self._supervisors:
             supervisor.tried.wait(max(0, deadline - time.monotonic()))
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ServerOffer]:
         return [supervisor.offer for supervisor in self._supervisors]
 
     def tools(self) -> list[Tool]:

@@ -24,7 +24,7 @@ REFRESH_S = 300.0  # Not every server announces its changes.
 
 
 @dataclass(frozen=True)
-class Offer:
+class ServerOffer:
     server: str
     problem: str | None
     """Why it cannot be used now, and what to do about that."""
@@ -47,7 +47,9 @@ class Supervisor:
         on_change: Callable[[], None],
         warn: Callable[[str], None],
     ) -> None:
-        self.offer = Offer(name, "it has not answered yet. Give it longer, or check that it speaks MCP.")
+        self.offer = ServerOffer(
+            name, "it has not answered yet. Give it longer, or check that it speaks MCP."
+        )
         self.tried = threading.Event()
         self._origin = f"MCP server '{name}'"
         self._prefix = prefix
@@ -140,7 +142,7 @@ class Supervisor:
         if missing:
             remarks.append(f"does not offer {', '.join(missing)}; `frouterd check` lists what it does offer")
         before = self.offer
-        self.offer = Offer(before.server, None, offered, selected, missing, tuple(left_out))
+        self.offer = ServerOffer(before.server, None, offered, selected, missing, tuple(left_out))
         if self._stopped.is_set():
             return
         if remarks and remarks != self._remarks:
@@ -194,5 +196,5 @@ def _sort_out(listed: list[Any], channel: Channel) -> tuple[dict[str, Json], lis
     return usable, remarks
 
 
-def _outline(offer: Offer) -> list[tuple[str, Json, bool]]:
+def _outline(offer: ServerOffer) -> list[tuple[str, Json, bool]]:
     return [(name, offer.offered[name].spec, offer.offered[name].confirm) for name in offer.selected]
