@@ -92,3 +92,11 @@ def test_which_builtins_are_offered(box):
     assert catalog(box.home, builtin_tools={"enabled": False}).tools() == {}
     box.tool("ls", "echo mine")
     assert catalog(box.home).tools()["ls"].run({}, 20).text == "mine"
+
+
+def test_a_loop_of_links_is_no_way_out(home):
+    (home / "files/knot").symlink_to("knot")
+    (home / "files/tangle").symlink_to("knot/../out/x")
+    for path in ("knot/../out/x", "tangle"):
+        assert not run(home, "cat", path=path).ok
+    assert run(home, "grep", pattern="private").value == {"matches": []}

@@ -83,7 +83,8 @@ class Files:
         if not allowed:
             raise Refused(f"{path} is outside the folders that may be read.")
         for candidate in allowed:
-            if os.path.exists(candidate):
+            # Before Python 3.13, `realpath` leaves the links after a loop unresolved.
+            if os.path.exists(candidate) and os.path.realpath(candidate) == candidate:
                 return candidate
         raise Refused(f"{path} does not exist.")
 
@@ -95,7 +96,7 @@ class Files:
 
     def _children(self, folder: str) -> list[str]:
         paths = (os.path.join(folder, name) for name in sorted(os.listdir(folder)))
-        return [path for path in paths if self._allows(os.path.realpath(path))]
+        return [path for path in paths if os.path.exists(path) and self._allows(os.path.realpath(path))]
 
     def _walk(self, folder: str, depth: int) -> Iterator[str]:
         for path in self._children(folder) if depth > 0 else ():
