@@ -26,7 +26,14 @@ def read_json(path: Path) -> Any:
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
     """Each value of a JSON Lines file, after its place for error messages."""
-    for number, line in enumerate(_read(path).split("\n"), 1):
+    lines = enumerate(_read(path).replace("\n\ufeff", "\n").split("\n"), 1)  # Joined files keep their BOMs.
+    for number, line in lines:
+        if line.strip() == "{":  # Pasted with its indentation, so it ends at the brace below this one.
+            closing = line.rstrip().replace("{", "}")
+            for _, more in lines:
+                line += f"\n{more}"
+                if more.startswith(closing):
+                    break
         if line.strip():
             remedy = "write one whole JSON object on each line, with no [ ] around them"
             yield f"{path} line {number}", _parse(line, path, number, remedy)

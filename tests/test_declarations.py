@@ -73,3 +73,12 @@ def test_a_functions_file_that_was_named_must_exist(tmp_path):
 
 def test_a_root_that_cannot_be_looked_at_is_no_root(tmp_path):
     assert list(catalog(tmp_path, builtin_tools={"roots": ["x" * 300]}).tools()) == ["sleep"]
+
+
+def test_indented_definitions_and_joined_files(tmp_path):
+    file = tmp_path / "functions.jsonl"
+    pasted = json.dumps({"type": "function", "function": LAMP}, indent=2)
+    file.write_text(f'{pasted}\n\ufeff{{"name": "fan"}}\n', encoding="utf-8")
+    declared = read_declarations(file)
+    assert list(declared) == ["lamp", "fan"]
+    assert declared["fan"].origin.endswith(f"line {len(pasted.splitlines()) + 1}")
