@@ -1,6 +1,7 @@
 """The scanner of request bodies, held against `json.loads`."""
 
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import example, given
@@ -127,3 +128,17 @@ def test_a_bad_body_is_refused_with_the_cause(case):
     raw, said = REFUSED[case]
     with pytest.raises(BadRequest, match=said):
         ChatRequest(raw)
+
+
+def test_an_escaped_emoji_does_not_widen_a_huge_message():
+    text = f"é😀灯{'a' * 2**21}“end”"
+    raw = json.dumps({"灯": "😀", "messages": [{"role": "user", "content": text}]}).encode()
+    tracemalloc.start()
+    request = ChatRequest(raw)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * len(raw)
+    read = request.message(0).text
+    assert (read[:9], read[-9:], request.field("灯")) == (text[:9], text[-9:], "😀")
+    with pytest.raises(BadRequest):
+        ChatRequest(raw.replace(b"u201c", b"u201x"))

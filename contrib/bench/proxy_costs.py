@@ -119,6 +119,7 @@ def memory(lab, report):
         make(stream) for make in (workloads.small, workloads.agent_history) for stream in (False, True)
     ]
     large = {"10 MB text": workloads.long_text(), "10 MB image": workloads.image()}
+    large["10 MB text with an escaped emoji"] = workloads.escaped_text()
     usual, streamed = "1 kB and 270 kB, streamed and not", "100 MB stream"
     rows = {
         usual: peaks(ordinary * (1 if lab.quick else 10)),

@@ -65,6 +65,13 @@ def long_text(stream=False, size=10**7):
     return chat_body(QUESTION, stream, history)
 
 
+def escaped_text():
+    """With a few characters that are not ASCII, as `json.dumps` writes them by default."""
+    body = json.loads(long_text())
+    body["messages"][0]["content"] += " “Thanks” 😀"
+    return json.dumps(body).encode()
+
+
 def _text(sentence, size):
     return sentence * (size // len(json.dumps(sentence, ensure_ascii=False)[1:-1].encode()))
 

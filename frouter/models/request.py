@@ -22,6 +22,7 @@ MAX_MEMBERS = 1000
 MAX_MARKS = 500_000  # Commas and opening brackets. Each can cost 100 bytes once it is parsed.
 
 _LARGE_BYTES = 64 * 1024
+_HUGE_BYTES = 2**20
 _ENDS_CHARS = 8 * 1024
 _SPACE = re.compile(r"[ \t\n\r]*")
 _UTF8_CHARACTER = re.compile(r"[\xc2-\xf4][\x80-\xbf]{1,3}")
@@ -72,7 +73,7 @@ class ChatRequest:
             raise BadRequest(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
         try:
             _check_utf8(raw)
-            self._scan_members(raw.decode("latin-1"))
+            self._scan_members(_narrowed(raw).decode("latin-1"))
         except RecursionError:
             raise _too_deep() from None
         except ValueError as error:
@@ -138,7 +139,7 @@ class ChatRequest:
             name, name_end = _scan(text, at)
             if not isinstance(name, str) or len(self._members) == MAX_MEMBERS:
                 raise ValueError(f"expected at most {MAX_MEMBERS} keys, each a string")
-            if not name.isascii():
+            if not (name.isascii() and name.isprintable()):
                 name = json.loads(self.raw[at:name_end].decode())
             _, _, value_start = _punctuation(text, name_end, ":")
             if name == "messages":
@@ -194,10 +195,20 @@ def _punctuation(text: str, at: int, allowed: str) -> tuple[str, int, int]:
     return found[1], found.end(1), found.end()
 
 
+def _narrowed(raw: bytes) -> bytes:
+    """With `\\b` for each `\\u`, since one emoji would have a huge string take four bytes a character."""
+    if len(raw) < _HUGE_BYTES or re.search(rb"\\u(?![0-9A-Fa-f]{4})", raw):
+        return raw
+    return raw.replace(b"\\u", b"\\b")
+
+
 def _both_ends(scanned: str) -> str:
     ends = scanned if len(scanned) <= 2 * _ENDS_CHARS else scanned[:_ENDS_CHARS] + scanned[-_ENDS_CHARS:]
-    # The scan read escaped characters rightly, and the others as one character for each byte.
-    return _UTF8_CHARACTER.sub(lambda run: run[0].encode("latin-1").decode(errors="ignore") or run[0], ends)
+    # The scan read unescaped characters as one character for each byte.
+    ends = _UTF8_CHARACTER.sub(lambda run: run[0].encode("latin-1").decode(errors="ignore") or run[0], ends)
+    return re.sub(
+        "(\b[0-9A-Fa-f]{4})+", lambda run: json.loads('"' + run[0].replace("\b", "\\u") + '"'), ends
+    )
 
 
 def _check_utf8(raw: bytes) -> None:
