@@ -34,8 +34,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'frouter' has no attribute {name!r}")
         from frouter import executor
+        from frouter.models import client
 
-        return getattr(executor, name)
+        return getattr(client if name == "ModelError" else executor, name)
 
     def __dir__():
         return __all__

@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any, Literal
 
 from frouter import config
-from frouter.keys import Keys
 from frouter.loop import Transcript, run_loop
 from frouter.models.answers import Completion, Usage
-from frouter.models.client import ModelClient, ModelError, Offer
+from frouter.models.client import ModelClient, Offer
 from frouter.settings import block, seconds, whole_number
 from frouter.text import Json
 from frouter.tools.schema import schema_problem
@@ -74,9 +73,7 @@ class Executor:
         self.settings = settings
         given = {name: getattr(settings, name) for name in ("base_url", "model", "api_key")}
         given |= {"extra_body": dict(settings.extra_body), "headers": dict(settings.headers)}
-        model = block(config.Model)(given, "")
-        self._client = ModelClient(model)
-        self._keys = Keys.of(config.Config(routing=model))
+        self._client = ModelClient(block(config.Model)(given, ""))
         self._specs = [_read_spec(tool) for tool in settings.tools]
         self._offer = Offer([tool.spec for tool in self._tools_for(None).values()])
         if len(self._offer.names) < len(self._specs):
@@ -92,7 +89,8 @@ class Executor:
         def propose() -> Completion | None:
             if len(completions) == self.settings.max_turns:
                 return None
-            completions.append(self._complete(transcript.messages))
+            watch = Watch(self.settings.timeout_s)
+            completions.append(self._client.complete(transcript.messages, self._offer, {}, watch))
             return completions[-1] if self._specs else Completion(completions[-1].text)
 
         answer = run_loop(
@@ -118,13 +116,6 @@ class Executor:
     def close(self) -> None:
         """Drops the idle connections to the model."""
         self._client.close()
-
-    def _complete(self, messages: list[Json]) -> Completion:
-        try:
-            return self._client.complete(messages, self._offer, {}, Watch(self.settings.timeout_s))
-        except ModelError as error:
-            complaint = self._keys.redact(error.complaint)
-            raise ModelError(error.cause, complaint, status=error.status, timed_out=error.timed_out) from None
 
     def _tools_for(self, task: Any) -> dict[str, Tool]:
         return {

@@ -2,18 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from frouter.config import Config
-from frouter.text import dump
+from frouter.config import Config, Model
+from frouter.text import CUT_MARK, dump
 
 REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential", re.IGNORECASE)
 # Servers that need no key are given fillers, and blanking those would mangle ordinary text.
 _SHORTEST_KEY = 6
-_FILLERS = frozenset({"ollama", "lm-studio", "not-needed", "no-key", "unused", "placeholder"})
+_LIKE_A_KEY = re.compile(r"(?![/.~]|\d+$)\S{8,}")  # Not the value of --key-file or --max-tokens.
+_KEY_IN_PATH = re.compile(r"(?=[^/]*\d)[^/]{24,}")
+_FILLERS = frozenset(
+    {"ollama", "lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "no-key", "unused"}
+    | {"placeholder", "anything"}
+)
+_ALWAYS_INHERITED = ("PATH", "HOME", "USER")
 
 
 class Keys:
@@ -27,14 +33,23 @@ class Keys:
     def of(cls, config: Config, *more: str) -> "Keys":
         values = [*config.api_keys, *more]
         for model in filter(None, (config.routing, *config.upstreams)):
-            values += [model.api_key or "", *_in_url(model.base_url), *_in_named(model.headers)]
+            values += keys_of_model(model)
         for server in config.mcp_servers.values():
             values += [*_in_url(server.url or ""), *_in_named(server.headers), *_in_named(server.env)]
+            values += filter(_LIKE_A_KEY.fullmatch, _in_options(server.args))
         return cls(values)
 
     def redact(self, text: str) -> str:
         for spelling in self._spellings:
             text = text.replace(spelling, REDACTED)
+        *cut, rest = text.split(CUT_MARK)
+        return CUT_MARK.join([*map(self._without_cut_key, cut), rest])
+
+    def _without_cut_key(self, text: str) -> str:
+        for spelling in self._spellings:
+            start = text.find(spelling[:_SHORTEST_KEY], -len(spelling))
+            if start >= 0 and spelling.startswith(text[start:]):
+                return text[:start] + REDACTED
         return text
 
     def redact_bytes(self, data: bytes) -> bytes:
@@ -45,11 +60,30 @@ class Keys:
         return {
             name: value
             for name, value in os.environ.items()
-            if value.strip() not in self._values
-            and self.redact(value) == value
-            and name != "NOTIFY_SOCKET"
-            and not name.startswith("FR_ARG_")
+            if name in _ALWAYS_INHERITED
+            or not (self._is_secret(value.strip()) or name == "NOTIFY_SOCKET" or name.startswith("FR_ARG_"))
         }
+
+    def _is_secret(self, value: str) -> bool:
+        """A key, something that holds one, or the part of one that `"sk-${VARIABLE}"` takes."""
+        is_part = len(value) >= _SHORTEST_KEY and any(value in key for key in self._values)
+        return is_part or value in self._values or self.redact(value) != value
+
+
+def keys_of_model(model: Model) -> list[str]:
+    extra = {name: value for name, value in model.extra_body.items() if isinstance(value, str)}
+    return [model.api_key or "", *_in_url(model.base_url), *_in_named(model.headers), *_in_named(extra)]
+
+
+def _in_options(arguments: Sequence[str]) -> Iterator[str]:
+    """As in `--token=KEY`, `--token KEY`, `--header "Authorization: Bearer KEY"`, or a URL."""
+    for before, argument in zip(("", *arguments), arguments, strict=False):
+        if re.match(r"\w+://[^][]+$", argument):
+            yield from _in_url(argument)
+        elif named := re.match(r"([\w-]+)[=:](.+)", argument):
+            yield from _in_named({named[1]: named[2]})
+        elif re.fullmatch(r"-[\w-]+", before) and not argument.startswith("-"):
+            yield from _in_named({before: argument})
 
 
 def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
@@ -61,5 +95,5 @@ def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
 def _in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
     query = {name: value for name, _, value in (pair.partition("=") for pair in parts.query.split("&"))}
-    for written in (parts.password or "", *_in_named(query)):
+    for written in (parts.password or "", *_in_named(query), *_KEY_IN_PATH.findall(parts.path)):
         yield from (written, unquote(written))

@@ -23,7 +23,7 @@ from requests.structures import CaseInsensitiveDict
 
 from frouter.chunked import dechunk
 from frouter.version import VERSION
-from frouter.watch import Expired, Watch, WatchedReader
+from frouter.watch import TICK_S, Expired, Watch, WatchedReader
 
 CONNECT_TIMEOUT_S = 5.0
 POOL_SIZE = 64
@@ -193,10 +193,14 @@ class _Payload:
 
     def __iter__(self) -> Iterator[bytes | memoryview]:
         self.started = True
-        for piece in self._pieces:
-            for start in range(0, len(piece), 4 * PIECE_BYTES):
-                self.watch.remaining()
-                yield memoryview(piece)[start : start + 4 * PIECE_BYTES]
+        return iter(self._pieces)
+
+
+class _FinalResponse(http.client.HTTPResponse):
+    def _read_status(self) -> tuple[str, int, str]:
+        """http.client skips only 100. After a 103, the real answer would go to the connection's next user."""
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, status if status >= 200 else 100, reason
 
 
 class _WatchedConnection(urllib3.connection.HTTPConnection):
@@ -209,12 +213,25 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
         assert self.sock is not None
         body.reused, self._used_socket = self.sock is self._used_socket, self.sock
         self._watch = body.watch
-        self.timeout = body.watch.remaining()  # For sending; so far it was the limit for connecting.
+        self.timeout = TICK_S  # For sending; so far it was the limit for connecting.
         self.sock.settimeout(self.timeout)
         super().request(method, url, body, *args, **options)
 
+    def send(self, data: Any) -> None:
+        if not (self._watch and self.sock):  # A proxy's CONNECT.
+            return super().send(data)
+        unsent = memoryview(data)
+        while unsent:
+            self._watch.remaining()
+            try:
+                unsent = unsent[self.sock.send(unsent) :]
+            except TimeoutError as error:
+                if error.errno:  # The kernel gave up on the peer; this was not our tick.
+                    raise
+        return None
+
     def response_class(self, sock: socket.socket, *args: Any, **options: Any) -> http.client.HTTPResponse:  # type: ignore[override]
-        response = http.client.HTTPResponse(sock, *args, **options)
+        response = _FinalResponse(sock, *args, **options)
         watch, self._watch = self._watch, None
         if watch:  # None for a proxy's answer to CONNECT.
             response.fp.close()

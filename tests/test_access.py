@@ -10,8 +10,9 @@ import pytest
 from rig import HELLO, in_namespace
 
 from frouter.config import from_json
-from frouter.server.access import FORWARDING_HEADERS, Access, GeneratedKey, generated_key
+from frouter.server.access import FORWARDING_HEADERS, Access
 from frouter.server.errors import HttpError
+from frouter.state.key_file import GeneratedKey, generated_key
 from frouter.userfiles import ConfigError
 
 LAN = "192.0.2.1"
@@ -84,18 +85,22 @@ def test_a_caller_is_a_configured_key_or_else_an_address():
 
 def test_the_key_is_made_once_in_a_private_file(tmp_path):
     config = from_json({}, tmp_path / "config.json")
-    key, file = generated_key(config), tmp_path / "api_key"
-    assert generated_key(config) == key == GeneratedKey(file.read_text().strip(), str(file))
+    key, file = generated_key(config, print), tmp_path / "api_key"
+    assert generated_key(config, print) == key == GeneratedKey(file.read_text().strip(), str(file))
     assert file.stat().st_mode & 0o777 == 0o600
-    file.write_text("\n")
+    file.write_text("\0" * 36)
+    warnings = []
+    assert generated_key(config, warnings.append).value == file.read_text().strip() != key.value
+    assert "a new one was made" in warnings[0]
+    file.write_text("short\n")
     with pytest.raises(ConfigError, match="delete it"):
-        generated_key(config)
+        generated_key(config, print)
 
 
 def test_in_a_home_that_cannot_be_written_the_key_goes_with_the_state(tmp_path):
     (tmp_path / "home").touch()
     config = from_json({"state_dir": str(tmp_path / "state")}, tmp_path / "home/config.json")
-    assert generated_key(config).place == str(tmp_path / "state/api_key")
+    assert generated_key(config, print).place == str(tmp_path / "state/api_key")
 
 
 LAN_CLIENT = """
@@ -174,3 +179,9 @@ def test_a_caller_sees_its_own_history_and_the_owner_sees_all(box):
         box.chat("ping", session=name, headers=bearer(f"key-of-{name}"))
     assert sessions({**bearer("key-of-ann"), "X-Forwarded-For": LAN}) == ["ann"]
     assert sessions(bearer("key-of-ann")) == ["bob", "ann"]
+
+
+@pytest.mark.parametrize("header", FORWARDING_HEADERS)
+def test_a_forwarded_caller_is_never_taken_for_the_proxy_itself(header):
+    direct = admit({}, "127.0.0.1", bearer("made"))
+    assert admit({}, "127.0.0.1", {**bearer("made"), header: ""}).name != direct.name

@@ -5,6 +5,7 @@ import json
 import pytest
 from fake_model import Says, calls, done
 from harness import FROUTERD, ROUTE, assistant, text_of, user, wait_until
+from scenes import SlowTool, answer_on, send
 
 from frouter.models.answers import Call
 from frouter.models.request import ChatRequest
@@ -184,3 +185,33 @@ def test_a_yes_does_not_cover_a_call_that_was_not_shown(box, routing):
     box.reload()
     assert "wipe({})" in text_of(box.chat("yes", "s"))
     assert box.runs == []
+
+
+def test_a_later_yes_does_not_resume_a_round_that_was_left(box, routing):
+    slow = SlowTool(box)
+    routing.script(Says(calls=(("slow", {}), ("reboot", {"minutes": 5}))))
+    box.start().chat("back up and restart", "s")
+    yes = send(box, "yes", "s")
+    slow.wait_for_start()
+    yes.close()
+    slow.release()
+    box.request_lines(2)
+    box.chat("write a poem", "s")
+    assert answer_on(send(box, "yes", "s")) == "From upstream."
+    assert box.runs == ["slow {}"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "runs"),
+    [
+        (["OURS"], True),
+        (["An answer from before, since this client resends no local turns."], True),
+        (["Shall it rhyme?"], False),
+        (["OURS", "An answer that went past the router."], False),
+    ],
+)
+def test_the_resent_history_can_show_that_a_yes_is_about_something_else(box, answers, runs):
+    question = text_of(box.start().chat("reboot in 5", "s"))
+    history = [m for text in answers for m in (user("..."), assistant(text.replace("OURS", question)))]
+    box.chat([*history, user("yes")], "s")
+    assert box.runs == RAN * runs

@@ -1,5 +1,8 @@
 """The daemon goes on serving when the disk, the models or its own code fail."""
 
+import contextlib
+import os
+import resource
 import shutil
 import socket
 import struct
@@ -10,8 +13,9 @@ import pytest
 import requests
 from fake_model import hang
 from harness import text_of, wait_until
-from rig import in_namespace, patched
+from rig import in_namespace, lowered, patched
 
+from frouter.server import heap
 from frouter.state.store import Store
 
 
@@ -148,3 +152,30 @@ def test_a_bug_is_a_500_and_a_log_line_that_quote_nothing(box):
     assert "internal error: ValueError" in box.log and "diary" not in box.log + box.stderr + response.text
     assert box.get("/health").ok and box.stop() == 0
     (box.home / "stderr").unlink()  # The fixture takes an internal error for a failure.
+
+
+def test_it_outlasts_running_out_of_descriptors(box):
+    box.configure()
+    box.launch(command=lowered("server.heap", _TIDY_AFTER_S=0.3))
+    resource.prlimit(box.process.pid, resource.RLIMIT_NOFILE, (32, 32))
+    box.get("/health")
+    with contextlib.ExitStack() as crowd:
+        for _ in range(40):
+            crowd.enter_context(box.connect())
+        wait_until(lambda: "out of file descriptors" in box.stderr)
+        time.sleep(0.6)  # For the heap to be tidied meanwhile.
+    wait_until(lambda: len(os.listdir(f"/proc/{box.process.pid}/fd")) < 16)
+    assert text_of(box.chat("ping")) == "Pong."
+
+
+def test_the_heap_is_tidied_once_after_use_and_never_while_idle(monkeypatch):
+    collections = []
+    monkeypatch.setattr(heap, "_TIDY_AFTER_S", 0)
+    monkeypatch.setattr(heap.gc, "collect", lambda: collections.append("full"))
+    tidied = heap.Heap()
+    tidied.tidy_when_due()
+    assert collections == []
+    tidied.note_use()
+    tidied.tidy_when_due()
+    tidied.tidy_when_due()
+    assert collections == ["full"]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import ROOT, text_of, user, wait_until
-from rig import answer, exchange, gated, head, lowered, post
+from rig import answer, exchange, gated, head, lowered, patched, post
 
 from frouter.server.errors import HttpError
 from frouter.server.framing import MAX_BODY_BYTES, Budget
@@ -127,3 +127,9 @@ def test_64_clients_are_all_served_and_scripts_past_their_cap_queue(box):
             release()
         assert all(b"Finished." in response.data for response in responses)
     assert len(box.runs) == 64
+
+
+def test_endless_nesting_is_refused_where_threads_have_small_stacks(box):
+    box.configure()
+    box.launch(command=patched("import threading; threading.stack_size(128 * 1024)"))
+    assert exchange(box, post(b'{"x":' + b"[" * 20_000)).status == 400

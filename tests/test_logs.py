@@ -140,3 +140,11 @@ def test_a_warning_is_not_repeated_at_once(tmp_path):
     for message in "abab":
         logs.warn(message)
     assert lines_of(tmp_path / "logs/router.log") == ["warning: a", "warning: b"]
+
+
+def test_a_quotation_that_is_cut_or_escaped_stays_out_of_the_log(box, routing):
+    routing.default = lambda wire: error(400, f"invalid: {wire.seen.messages[-1]['content']!r:.20}")
+    box.start()
+    for said in ("我的密码是八八六六" * 3, "a\nhunter2\nswordfish", "correcthorsebatterystaple"):
+        box.chat(said)
+    assert "HTTP 400 invalid" in box.log and not re.search("八八|hunter|sword|horse", box.log)

@@ -5,6 +5,7 @@ import threading
 import pytest
 from fake_model import Says, calls, done, error, hang
 from harness import assistant, text_of, user, wait_until
+from rig import gated
 from scenes import (
     BUSY,
     CARRIER,
@@ -117,6 +118,7 @@ def test_a_message_in_parts_gets_the_note_as_one_more(box, routing, upstream):
 def test_an_upstream_failure_after_a_tool_is_a_200_that_says_what_was_done(box, routing, upstream):
     box.start(upstream_timeout_s=1, **FORGETFUL)
     failures = [error(200), error(400), error(429), error(502), drops, hang, streams(BUSY), streams()]
+    failures.append(lambda wire: wire.send_json("Log in to use this network."))
     for count, failure in enumerate(failures, 1):
         routing.script(LAMP_ON, error(500))
         upstream.default = failure
@@ -223,3 +225,26 @@ def test_a_model_that_repeats_a_round_is_stuck(box, routing, upstream):
     assert text_of(box.start().chat("lamp on")) == "From upstream."
     assert (box.runs, box.request_lines(1)[0]["why"]) == (RAN_LAMP, "stuck")
     assert report_in(contents(upstream.requests[0])[0])["ran"] == [LAMP_RAN]
+
+
+def test_a_model_that_starts_over_each_round_runs_nothing_twice(box, routing):
+    both = Says(calls=(*LAMP_ON.calls, ("clock", {})))
+    routing.script(LAMP_ON, both, both)
+    box.start().chat("lamp on, and the time")
+    assert (box.runs, box.request_lines(1)[0]["why"]) == ([*RAN_LAMP, "clock {}"], "stuck")
+
+
+@pytest.mark.parametrize(
+    ("between", "session", "runs"), [("undo", "s", 2), ("undo", "other", 1), ("a question", "s", 1)]
+)
+def test_after_another_action_in_its_session_the_same_body_is_no_retry(box, between, session, runs):
+    release = gated(box)
+    box.tool("undo", phrases=["undo"], reply="Undone.")
+    first = send(box.start(), "slow", "s")
+    wait_until(lambda: box.runs)
+    first.close()
+    release()
+    box.request_lines(1)
+    box.chat(between, session)
+    assert answer_on(send(box, "slow", "s")) == "Finished."
+    assert box.runs.count("slow {}") == runs

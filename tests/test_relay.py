@@ -179,6 +179,32 @@ def test_a_cut_stream_ends_in_an_error_event(box, upstream):
     assert {line["why"] for line in box.request_lines(4)} == {"upstream-cut"}
 
 
+def test_half_an_event_does_not_hide_the_error_after_it(box, upstream):
+    upstream.script(streams(WORDS, WORDS[:30]))
+    rest = start(box).chat("hi", stream=True).content.removeprefix(WORDS)
+    assert json.loads(rest.strip().removeprefix(b"data:"))["error"]["code"] == "upstream-failed"
+
+
+@pytest.mark.parametrize("status", [100, 102, 103])
+def test_an_interim_response_is_skipped(box, upstream, status):
+    def hints(wire):
+        wire.wfile.write(b"HTTP/1.1 %d Soon\r\nLink: </a>\r\n\r\n" % status)
+        return "For the first."
+
+    upstream.script(hints, "For the second.")
+    start(box)
+    assert [text_of(box.chat("hi")) for _ in range(2)] == ["For the first.", "For the second."]
+
+
+def test_a_client_that_hangs_up_ends_an_upload_that_is_not_read(box):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        client = send(box.start(upstream={"base_url": url, "model": "m"}), "x" * 20 * 2**20)
+        with deaf.accept()[0]:
+            client.close()
+            assert box.request_lines(1)[0]["status"] == "499"
+
+
 def test_a_body_is_unzipped_and_a_cut_one_is_not_whole(box, upstream):
     zipped = gzip.compress(BODY)
     upstream.script(raw(200, {"Content-Encoding": "gzip", "Content-Length": len(zipped)}, zipped))
@@ -189,7 +215,7 @@ def test_a_body_is_unzipped_and_a_cut_one_is_not_whole(box, upstream):
         upstream.script(cut)
         with pytest.raises(requests.RequestException):
             box.chat("hi").raise_for_status()
-    upstream.script(raw(200, {"Content-Length": 99}, BODY))
+    upstream.script(raw(200, {"Content-Length": 99}, b'{"choices": ['))
     with pytest.raises(http.client.IncompleteRead):
         send(box, "hi").getresponse().read()
 

@@ -127,3 +127,8 @@ def test_refusals_and_timeouts_go_back_to_the_model(box, routing):
     undeclared, invalid, slow = (m["content"] for m in routing.requests[-1].messages if m["role"] == "tool")
     assert "no tool named hidden" in undeclared and "Not run" in invalid and "Timed out after 0.2 s" in slow
     assert box.runs == ['lamp {"on":true}']
+
+
+@pytest.mark.parametrize(("error", "ok"), [('"jammed"', False), ("null", True)])
+def test_an_error_counts_in_output_that_was_cut(run, error, ok):
+    assert run(f"""printf '{{"error": {error}, "log": "%0{MAX_OUTPUT_BYTES}d"}}' 0""").ok is ok

@@ -87,3 +87,8 @@ def test_which_failures_were_made_good(rounds, is_open):
 def test_what_counts_as_a_repeat(rounds, proposed, fresh):
     kept = without_repeats([Call(name, {}) for name in proposed], rounds_of(rounds))
     assert "".join(call.name for call in kept) == fresh
+
+
+def test_a_round_that_was_trimmed_counts_as_the_model_wrote_it():
+    both = [Call("a", {}), Call("b", {})]
+    assert without_repeats(both, rounds_of("a | b"), last_proposed=both) == []

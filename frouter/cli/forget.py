@@ -4,12 +4,12 @@ import argparse
 
 from frouter.cli.home import load_folders
 from frouter.cli.output import Failure, counted, show, show_json, to_stderr
-from frouter.state.store import Store
+from frouter.state.store import ROUTES, SESSIONS, Store
 
 
 def run(options: argparse.Namespace) -> int:
     state_dir = load_folders(options).state_dir
-    kinds = ("routes", "sessions") if options.what == "all" else (options.what,)
+    kinds = (ROUTES, SESSIONS) if options.what == "all" else (options.what,)
     try:
         counts = {kind: Store(state_dir / kind, 0, to_stderr).clear() for kind in kinds}
     except OSError as error:

@@ -16,8 +16,8 @@ from frouter.routing.health import WARM_UP_LIMIT_S
 from frouter.routing.kit import Kit
 from frouter.routing.run import Run, Step
 from frouter.routing.turn import Turn, read_turn
-from frouter.server.access import stored_key
 from frouter.server.service import Service, Shared
+from frouter.state.key_file import stored_key
 from frouter.state.logs import Logs, RequestRecord
 from frouter.text import Json, encode
 from frouter.watch import Watch, never

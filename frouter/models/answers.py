@@ -4,7 +4,7 @@ import math
 import re
 import secrets
 import string
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,7 +87,7 @@ class Completion(NamedTuple):
     tokens: tuple[Token, ...] = ()
     cut_short: bool = False
     thought: bool = False
-    provider_fields: Json = {}
+    provider_fields: Mapping[str, Any] = {}
 
     def wire(self) -> Json:
         message = {**self.provider_fields, "role": "assistant", "content": self.text}

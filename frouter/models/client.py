@@ -1,10 +1,12 @@
 """Asking a model for one completion."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from frouter import sse
 from frouter.config import Model
+from frouter.keys import Keys, keys_of_model
 from frouter.models.answers import Completion, read_completion
 from frouter.models.deltas import Assembly
 from frouter.models.endpoint import complaint_in, connect
@@ -50,6 +52,7 @@ class ModelClient:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._transport = connect(model)
+        self._keys = Keys(keys_of_model(model))
         self._streaming: Json = {"stream": True, "stream_options": {"include_usage": True}}
 
     def complete(
@@ -70,7 +73,8 @@ class ModelClient:
             return read_completion(body, offer.names)
         except ModelError as error:
             if not ("stream_options" in streaming and "stream_options" in error.complaint):
-                raise
+                complaint = clip(self._keys.redact(error.complaint), _COMPLAINT_CHARS)
+                raise type(error)(error.cause, complaint, status=error.status) from None
             self._streaming = {"stream": True}  # Most servers need it to count tokens; a few refuse it.
             return self.complete(messages, offer, parameters, watch, enough)
         except TransportError as error:
@@ -112,10 +116,10 @@ def _read_body(response: Response, enough: Callable[[str], bool] | None) -> obje
 def _refusal(cause: str, complaint: str, body: object, status: int) -> ModelError:
     is_unparsed = dig(body, "error", "code") == "tool_use_failed" or _UNPARSED_CALL.search(complaint)
     kind = BadGeneration if is_unparsed else ModelError
-    return kind(cause, clip(complaint, _COMPLAINT_CHARS), status=status)
+    return kind(cause, complaint, status=status)
 
 
-def _assemble(events: Iterable[bytes], enough: Callable[[str], bool] | None) -> Json:
+def _assemble(events: Iterator[bytes], enough: Callable[[str], bool] | None) -> Json:
     assembly, size, done = Assembly(), 0, False
     for data in events:
         size += len(data)
@@ -123,7 +127,9 @@ def _assemble(events: Iterable[bytes], enough: Callable[[str], bool] | None) -> 
             raise ValueError(f"it is over {MAX_ANSWER_BYTES} bytes")
         if data == sse.DONE:
             done = True
-            continue  # Reading on to the end lets the connection be used again.
+            with contextlib.suppress(TransportError):
+                next(events, None)  # Reading on to the end lets the connection be used again.
+            break
         chunk = parse_or_none(data)
         if chunk is None:
             raise ValueError("an event is not JSON")

@@ -24,6 +24,7 @@ _RESPONSE_HEADERS = re.compile(
     re.IGNORECASE,
 )
 _TAIL_BYTES = 16 * 1024
+_HELD_BYTES = 256 * 1024
 _WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
 _FINISH_REASON = re.compile(rb'"finish_reason"\s*:\s*"[^"]')
 
@@ -60,6 +61,30 @@ class Relayed:
         if self.is_event_stream and not self.has_ended():
             raise TransportError("the stream ended before the answer did")
 
+    def whole_pieces(self) -> Iterator[bytes]:
+        """Like `chunks`, but never cut inside an error or a stream's line.
+
+        A key could not be blanked across two pieces, and half an event would hide the error that follows it.
+        """
+        held = b""
+        for chunk in self.chunks():
+            held += chunk
+            if len(held) > _HELD_BYTES:
+                end = len(held)
+            elif self.is_event_stream:
+                end = held.rfind(b"\n") + 1 or held.rfind(b"\r") + 1
+            else:
+                end = 0 if b'"error"' in held else len(held)
+            if end:
+                yield held[:end]
+                held = held[end:]
+        if held:
+            yield held
+
+    def is_short_and_suspect(self) -> bool:
+        """An error can come with status 200, in any shape, and after blanks."""
+        return 0 < (self.length or 0) <= _TAIL_BYTES and may_be_an_error(self.first)
+
     def skip_to_first_event(self) -> None:
         """Keep-alive comments can come before an error. This adds them, and what follows, to `first`."""
         while self.is_event_stream and len(self.first) < _TAIL_BYTES and not _WHOLE_EVENT.search(self.first):
@@ -79,6 +104,10 @@ class Relayed:
 
     def _said_done(self) -> bool:
         return self._tail.rstrip().endswith((b"data: " + sse.DONE, b"data:" + sse.DONE))
+
+
+def may_be_an_error(piece: bytes) -> bool:
+    return b'"error"' in piece or b'"choices"' not in piece
 
 
 def complaint_within(body: bytes, is_event_stream: bool) -> str | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from frouter.models.answers import Call
 from frouter.routing.errand import Ending, Errand
 from frouter.routing.handoff import describe
+from frouter.routing.phrase_text import QUESTION_MARKS
 from frouter.routing.turn import Turn
 from frouter.text import printable
 
@@ -70,7 +71,7 @@ class Hold(NamedTuple):
 
     def answered_by(self, turn: Turn, arrived_at: float) -> Errand | None:
         """What to go on with, or None when the turn is about something else."""
-        if turn.skip or not (is_yes(turn.text) or is_no(turn.text)) or self._is_from_another_chat(turn):
+        if turn.skip or not (is_yes(turn.text) or is_no(turn.text)) or self._answers_another(turn):
             return None
         if is_no(turn.text):
             return self._dropped(turn, "cancelled", "Cancelled. It was not run.", "已取消，未执行。")
@@ -81,12 +82,19 @@ class Hold(NamedTuple):
             self.errand.confirmed = self.calls
         return self.errand
 
-    def _is_from_another_chat(self, turn: Turn) -> bool:
-        """`user` can name a person, whose chats then share one session."""
-        if turn.session_id != str(turn.request.field("user")).strip():
-            return False
+    def _answers_another(self, turn: Turn) -> bool:
+        """Whether the client's own history shows something other than our question before this turn.
+
+        A client may leave local turns out of it, so an older answer that asked nothing does not count.
+        But `user` can name a person, whose chats then share one session.
+        """
         answers = (text for role, text in turn.lines_before() if role == "assistant")
-        return self.question not in next(answers, self.question)
+        if self.question in (latest := next(answers, self.question)):
+            return False
+        is_shared = turn.session_id == str(turn.request.field("user")).strip()
+        return (
+            is_shared or any(mark in latest for mark in QUESTION_MARKS) or self.question in next(answers, "")
+        )
 
     def _dropped(self, turn: Turn, why: str, english: str, chinese: str) -> Errand:
         ending = Ending(why, _in_language_of(self.errand, english, chinese))

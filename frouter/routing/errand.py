@@ -41,6 +41,7 @@ class Errand:
         self.model_rounds = 0
         self.confidence: float | None = None
         """The model's, in its latest call, where that is known."""
+        self.last_proposed: list[Call] = []
         self.rejected: tuple[Call, ...] = ()
         """Proposed, and kept out of the loop."""
 

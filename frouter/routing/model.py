@@ -229,9 +229,14 @@ def _is_not_a_call(content: str) -> bool:
 def _without_words_of(messages: Sequence[Json], complaint: str) -> str:
     """Servers quote the request in their complaints, and router.log holds no message text."""
     texts = [m["content"] or dump(m.get("tool_calls")) for m in messages]
-    said = {word for text in texts for word in re.findall(r"\w+", text.casefold())}
-    return re.sub(
-        r"\\u[0-9a-fA-F]{4}|\w+",
-        lambda word: "…" if word[0].casefold() in said or word[0][0] == "\\" else word[0],
-        complaint,
-    )
+    said = " ".join(texts).casefold()
+    words = set(re.findall(r"\w+", said))
+
+    def shown(found: re.Match[str]) -> str:
+        word = found[0].casefold()  # A quotation can be escaped, or cut in the middle of a word.
+        is_quoted = (
+            word in words or word[0] == "\\" or ((len(word) > 3 or not word.isascii()) and word in said)
+        )
+        return "…" if is_quoted else found[0]
+
+    return re.sub(r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-f]{2}|[nrt])|\w+", shown, complaint)

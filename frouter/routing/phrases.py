@@ -133,7 +133,8 @@ def _fixed_arguments(phrase: Phrase, parameters: Json) -> Json:
     # Rules about the arguments as a whole have to wait until the slots are filled.
     whole = ("required", "minProperties", "$ref", "allOf", "anyOf", "oneOf", "not")
     try:
-        return conform(phrase.arguments, {key: rule for key, rule in parameters.items() if key not in whole})
+        rules = {key: rule for key, rule in parameters.items() if key not in whole}
+        return conform(dict(phrase.arguments), rules)
     except BadArguments as error:
         raise BadPhrase(f'does not fit the parameters ({error}); correct its "arguments"') from None
 

@@ -6,16 +6,23 @@ from frouter.loop import Outcome
 from frouter.models.answers import Call
 
 
-def without_repeats(calls: Sequence[Call], rounds: Sequence[Sequence[Outcome]]) -> list[Call]:
-    """The calls that are worth making. None at all means that the model is stuck."""
+def without_repeats(
+    calls: Sequence[Call], rounds: Sequence[Sequence[Outcome]], last_proposed: Sequence[Call] = ()
+) -> list[Call]:
+    """The calls that are worth making. None at all means that the model is stuck.
+
+    `last_proposed` is the last round as the model wrote it, with the repeats that were left out.
+    """
     if any(done.result.in_doubt and done.call in calls for outcomes in rounds for done in outcomes):
         return []
     last = rounds[-1] if rounds else ()
+    all_went_well = all(done.result.ok for done in last)
     # After a failure a model tends to start over. Otherwise only a repeated opening is a repeat:
     # reading a value again after changing it is not.
-    all_went_well = all(done.result.ok for done in last)
-    earlier = [last] if all_went_well else rounds
-    succeeded = [done.call for outcomes in earlier for done in outcomes if done.result.ok]
+    if all_went_well:
+        succeeded = list(last_proposed or (done.call for done in last))
+    else:
+        succeeded = [done.call for outcomes in rounds for done in outcomes if done.result.ok]
     fresh: list[Call] = []
     for call in calls:
         if call in succeeded and not (fresh and all_went_well):

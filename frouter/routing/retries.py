@@ -26,6 +26,7 @@ class Attempt:
         self.over = threading.Event()
         self.arrived_at = time.monotonic()
         self.expires = math.inf
+        self.is_overtaken = False
         self._gone = gone
         self._body = turn.request.raw
         self._body_hash = b""
@@ -52,7 +53,7 @@ class Attempts:
         attempt = Attempt(turn, gone)
 
         def is_the_same(other: Attempt) -> bool:
-            alike = other.text == attempt.text and other.owner == attempt.owner
+            alike = other.text == attempt.text and other.owner == attempt.owner and not other.is_overtaken
             return alike and other.is_abandoned() and other.body_hash() == attempt.body_hash()
 
         while True:
@@ -65,6 +66,14 @@ class Attempts:
                     self._attempts[attempt] = None
                     return attempt
             Watch(math.inf, gone).wait_for(earlier.over.wait)
+
+    def overtake(self, attempt: Attempt, has_acted: bool) -> None:
+        """Its session has moved on. After that a yes is about something else, and a result may be stale."""
+        with self._lock:
+            for other in self._attempts:
+                if other.owner == attempt.owner and other.text != attempt.text and other.errand:
+                    was_a_yes = other.text != other.errand.text
+                    other.is_overtaken |= was_a_yes or (has_acted and other.is_abandoned())
 
     def wait_for_original(self, retry: Turn, gone: Callable[[], bool]) -> None:
         """A rewritten retry has to wait for a tool that is still running, to report on it."""

@@ -1,7 +1,7 @@
 """The router takes a `Turn` and decides: an `Answer` from here, or a `Forward` to the upstream."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from frouter.routing.run import NeedsConfirmation, Run
 from frouter.routing.turn import Turn
 from frouter.state.history import History
 from frouter.state.sessions import Session, Sessions
-from frouter.state.store import Store
+from frouter.state.store import ROUTES, Store
 from frouter.text import clip
 from frouter.watch import HungUp
 
@@ -29,8 +29,8 @@ class Answer(NamedTuple):
 
 
 class Forward(NamedTuple):
-    pending: list[list[str]] = []
-    inserted: list[list[str]] = []
+    pending: Sequence[list[str]] = ()
+    inserted: Sequence[list[str]] = ()
     """The pending turns that the client did not resend."""
     report: Report = Report()
 
@@ -54,7 +54,7 @@ class Ledger:
     def __init__(self, state_dir: Path, max_routes: int, warn: Callable[[str], None]) -> None:
         self.sessions = Sessions(state_dir, warn)
         self.history = History(state_dir, warn)
-        self.routes = Store(state_dir / "routes", max_routes, warn)
+        self.routes = Store(state_dir / ROUTES, max_routes, warn)
         self.turnstiles = Turnstiles()
         self.attempts = Attempts()
         self.holds = confirm.Holds()
@@ -130,6 +130,8 @@ class Router:
             ending = Ending("confirm", question)
         finally:
             self._record(decision, errand)
+            if turn.session_id:
+                self._ledger.attempts.overtake(attempt, has_acted=bool(errand.ran))
             # Also for a local answer: a rewritten retry shows that it was lost on the way.
             report = Report(handoff.note_for(errand), handoff.summary_of(errand))
             self._ledger.notes.keep(turn, report)

@@ -41,8 +41,9 @@ class Run:
     def finish(self) -> Ending:
         """Raises `NeedsConfirmation` or `HungUp`. A later `Run` of the same errand goes on from there."""
         show = partial(clip, limit=SHOWN_RESULT_CHARS)
-        while self._errand.ending is None:
+        if self._errand.ending is None:
             run_loop(self._transcript, self._kit.tools, self._propose, self._perform, show)
+        assert self._errand.ending
         return self._errand.ending
 
     def next_step(self) -> Step:
@@ -154,7 +155,8 @@ class Run:
                 return self._reject(calls, "doubtful")
             calls = judgement.calls
         checked = [valid if isinstance(valid := validate(call, tools), Call) else call for call in calls]
-        fresh = without_repeats(checked, self._transcript.rounds)
+        fresh = without_repeats(checked, self._transcript.rounds, errand.last_proposed)
+        errand.last_proposed = checked
         return completion._replace(calls=tuple(fresh)) if fresh else Ending("stuck")
 
     def _reject(self, calls: tuple[Call, ...], why: str) -> Ending:

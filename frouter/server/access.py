@@ -1,28 +1,27 @@
 """Who may call. These are decisions on an address and some headers; no socket is involved."""
 
-import contextlib
 import hmac
 import ipaddress
-import os
-import secrets
 import socket
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from frouter.config import Config
 from frouter.server.errors import HttpError
-from frouter.state.store import open_private
+from frouter.state.key_file import GeneratedKey
 from frouter.text import digest, utf8
-from frouter.userfiles import ConfigError
 
-FORWARDING_HEADERS = (
-    *("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "via"),
-    *("x-real-ip", "cf-connecting-ip", "true-client-ip", "x-client-ip"),
+_ORIGIN_HEADERS = (
+    "x-forwarded-for",
+    "x-real-ip",
+    "cf-connecting-ip",
+    "true-client-ip",
+    "x-client-ip",
+    "forwarded",
 )
+FORWARDING_HEADERS = (*_ORIGIN_HEADERS, "x-forwarded-host", "x-forwarded-proto", "via")
 _LAN_SUFFIXES = ("", ".local", ".lan", ".home.arpa")
-_SHORTEST_GENERATED_KEY = 16
 _LONGEST_HOST = 300  # Above any real name. `parse_address` keeps what it is given.
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -32,46 +31,6 @@ class Caller(NamedTuple):
     name: str
     """Whose sessions, retries and history these are."""
     is_owner: bool
-
-
-class GeneratedKey(NamedTuple):
-    value: str
-    place: str
-
-
-def stored_key(config: Config) -> GeneratedKey | None:
-    for path in () if config.api_keys else config.key_files:
-        if os.path.isfile(path):
-            return GeneratedKey(_read_key(path), str(path))
-    return None
-
-
-def generated_key(config: Config) -> GeneratedKey:
-    """Made once. With no place to keep it, there is a key that nobody knows."""
-    if stored := stored_key(config):
-        return stored
-    key = f"fr-{secrets.token_urlsafe(24)}"
-    for path in config.key_files:
-        with contextlib.suppress(OSError):
-            draft = path.with_suffix(".tmp")
-            with open(open_private(draft, os.O_TRUNC), "w", encoding="ascii") as file:
-                file.write(f"{key}\n")
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
-            return GeneratedKey(key, str(path))
-    return GeneratedKey(key, f"no file, since {config.key_files[0]} cannot be written; set api_keys")
-
-
-def _read_key(path: Path) -> str:
-    remedy = "delete it to have a new key made"
-    try:
-        key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}; give it to this user, or {remedy}") from None
-    if len(key) < _SHORTEST_GENERATED_KEY:
-        raise ConfigError(f"{path}: holds no key of {_SHORTEST_GENERATED_KEY} characters or more; {remedy}")
-    return key
 
 
 @lru_cache(maxsize=256)
@@ -109,8 +68,9 @@ class Access:
         if key and self._config.api_keys:
             return Caller(f"key {digest(key)}", is_owner)
         # Everyone shares the generated key, so behind a proxy only its word tells them apart.
-        last_hop = headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
-        return Caller(f"{peer} for {last_hop[:64]}" if last_hop else peer, is_owner)
+        origin = next((headers[name] for name in _ORIGIN_HEADERS if name in headers), "")
+        last_hop = origin.rpartition(",")[2].strip()[:64]
+        return Caller(f"{peer} for {last_hop or 'someone'}" if forwarded else peer, is_owner)
 
     def cors_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         origin = headers.get("origin", "")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
-from frouter.models.relay import Relayed, complaint_within, words_in
+from frouter.models.relay import Relayed, complaint_within, may_be_an_error, words_in
 from frouter.routing.handoff import as_messages
 from frouter.routing.router import Answer, Decision, Forward
 from frouter.routing.turn import Turn
@@ -13,6 +13,7 @@ from frouter.server.errors import HttpError
 from frouter.server.replies import JSON_TYPE, local_reply
 from frouter.server.service import Service
 from frouter.state.logs import RequestRecord
+from frouter.text import clip
 from frouter.transport import TransportError
 from frouter.watch import HungUp
 
@@ -20,6 +21,7 @@ ROUTE_HEADER = "x-function-router-route"
 HUNG_UP = 499  # nginx's status for it. It appears only in the log.
 _HELD_BYTES = 4 * 2**20
 _TRANSCRIBED_BYTES = 2**20
+_CAUSE_CHARS = 500
 
 
 class Client(Protocol):
@@ -78,7 +80,8 @@ class Chat:
         try:
             with upstreams.open(turn.request, messages, self._headers, self._client.gone) as relayed:
                 # An error may quote our key, and after an action it must not reach a client that retries.
-                if relayed.status != 200 or (forward.report.summary and not relayed.is_event_stream):
+                is_held = forward.report.summary or relayed.is_short_and_suspect()
+                if relayed.status != 200 or (is_held and not relayed.is_event_stream):
                     return self._relay_whole(decision, forward, relayed)
                 if forward.report.summary:
                     relayed.skip_to_first_event()
@@ -94,7 +97,11 @@ class Chat:
     def _relay_whole(self, decision: Decision, forward: Forward, relayed: Relayed) -> None:
         body = relayed.read(_HELD_BYTES)
         complaint = relayed.complaint()
-        failed = complaint is not None or not 200 <= relayed.status < 300
+        failed = complaint is not None or not 200 <= relayed.status < 300 or b'"choices"' not in body
+        if failed and relayed.status < 400:
+            self._service.logs.warn(
+                f"the upstream sent HTTP {relayed.status} and no answer; run `frouterd check`"
+            )
         if failed and forward.report.summary:
             return self._fail(
                 decision, forward, _upstream_failed(f"HTTP {relayed.status} {complaint or ''}".strip())
@@ -102,7 +109,8 @@ class Chat:
         if not failed:
             self._accept(decision, forward, relayed)
         self._relayed += body
-        self._send(decision, relayed.status, relayed.headers, self._service.keys.redact_bytes(body))
+        shown = self._service.keys.redact_bytes(body) if failed else body
+        self._send(decision, relayed.status, relayed.headers, shown)
         self._delivered = not failed
         return None
 
@@ -115,8 +123,8 @@ class Chat:
         write = self._write if forward.report.note else self._client.write  # Only a retry needs the care.
         self._start(decision, relayed.status, relayed.headers, length)
         try:
-            for chunk in relayed.chunks():
-                write(redact(chunk) if length is None and b'"error"' in chunk else chunk)
+            for chunk in relayed.whole_pieces():
+                write(redact(chunk) if length is None and may_be_an_error(chunk) else chunk)
                 if keeping and len(self._relayed) < _TRANSCRIBED_BYTES:
                     self._relayed += chunk
         except TransportError as error:
@@ -201,5 +209,6 @@ class Chat:
 
 
 def _upstream_failed(cause: str, timed_out: bool = False) -> HttpError:
-    message = f"The upstream model failed ({cause[:500]}). Try again, or run `frouterd check` on the box."
+    remedy = "Try again, or run `frouterd check` on the box."
+    message = f"The upstream model failed ({clip(cause, _CAUSE_CHARS)}). {remedy}"
     return HttpError(504 if timed_out else 502, "upstream-failed", message)

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from frouter.config import Config, load
-from frouter.server.access import generated_key
 from frouter.server.errors import HttpError
 from frouter.server.heap import Heap
 from frouter.server.listener import Listener
 from frouter.server.service import Service, Shared
+from frouter.state.key_file import generated_key
 from frouter.userfiles import ConfigError
 from frouter.version import VERSION
 
@@ -24,6 +24,7 @@ DRAIN_S = 3.0  # procd kills after five, and the scripts and MCP servers still h
 _LAST_WORDS_S = 0.2
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
+_STACK_BYTES = 4 * 2**20  # With musl's 128 kB, deeply nested JSON would crash before a RecursionError.
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 _FIXED_AT_START = ("listen_host", "listen_port", "state_dir")
 
@@ -55,6 +56,7 @@ class Daemon:
             ) from None
 
     def run(self) -> None:
+        threading.stack_size(_STACK_BYTES)
         self._service.start(keep_warm=True)
         self._logs.say(self._greeting())
         _notify_systemd(b"READY=1")
@@ -76,7 +78,9 @@ class Daemon:
     def _build(self, config: Config) -> Service:
         if config.api_keys and config.trusted_networks:
             self._logs.warn("trusted_networks has no effect while api_keys is set: every caller needs a key")
-        return Service(config, self._shared, None if config.api_keys else generated_key(config))
+        return Service(
+            config, self._shared, None if config.api_keys else generated_key(config, self._logs.warn)
+        )
 
     def _greeting(self) -> str:
         host, port = self._first_config.listen_host.strip("[]"), self._listener.server_address[1]

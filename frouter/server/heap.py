@@ -24,7 +24,8 @@ class Heap:
             return
         self._due = math.inf
         gc.collect()
-        with contextlib.suppress(ImportError, AttributeError):  # ctypes is optional, and musl needs no trim.
+        # ctypes is optional, musl needs no trim, and an import fails while descriptors are used up.
+        with contextlib.suppress(ImportError, AttributeError, OSError):
             import ctypes
 
             ctypes.pythonapi.malloc_trim(0)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import socket
 import socketserver
 import threading
@@ -14,6 +15,7 @@ from frouter.server.connection import LINGER_S, Connection, Server
 from frouter.server.errors import busy
 from frouter.server.framing import Budget
 from frouter.server.service import Service
+from frouter.watch import TICK_S
 
 MAX_CONNECTIONS = 256
 _LINGERING = 64
@@ -43,6 +45,15 @@ class Listener(Server):
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
         socketserver.TCPServer.server_bind(self)  # HTTPServer's own asks DNS for our name, which can stall.
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            return super().get_request()
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):  # The connection stays queued, and we would spin.
+                self.warn("out of file descriptors, so new connections wait; raise `ulimit -n`")
+                time.sleep(TICK_S)
+            raise
 
     def process_request(self, request: Any, client_address: Any) -> None:
         if self._slots.acquire(blocking=False):

@@ -9,8 +9,9 @@ from frouter.keys import Keys
 from frouter.models.relay import Upstreams
 from frouter.routing.kit import Kit
 from frouter.routing.router import Ledger, Router
-from frouter.server.access import Access, GeneratedKey
+from frouter.server.access import Access
 from frouter.server.metrics import Metrics
+from frouter.state.key_file import GeneratedKey
 from frouter.state.logs import Logs, RequestRecord
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
@@ -69,9 +70,9 @@ class Service:
                 self._requests -= 1
                 self._idle.notify_all()
 
-    def wait_until_idle(self, seconds: float | None) -> bool:
+    def wait_until_idle(self, seconds: float | None) -> None:
         with self._idle:
-            return self._idle.wait_for(lambda: not self._requests, seconds)
+            self._idle.wait_for(lambda: not self._requests, seconds)
 
     def report(self, record: RequestRecord) -> None:
         self.logs.request(record)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from frouter.state.store import Store
+from frouter.state.store import SESSIONS, Store
 from frouter.text import Json, clip, encode
 
 MAX_SESSIONS = 2000
@@ -33,7 +33,7 @@ class Session(NamedTuple):
     name: str = ""
     """For the tool history and the debug transcript."""
     context: Context | None = None
-    pending: list[list[str]] = []
+    pending: Sequence[list[str]] = ()
     """Pairs of message and reply."""
 
     def with_pending(self, message: str, reply: str) -> "Session":
@@ -50,25 +50,25 @@ class Session(NamedTuple):
 
 class Sessions:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
-        self.store = Store(state_dir / "sessions", MAX_SESSIONS, warn)
+        self._store = Store(state_dir / SESSIONS, MAX_SESSIONS, warn)
         self._run = secrets.token_hex(8)
 
     def load(self, key: str) -> Session | None:
-        saved = self.store.get(key)
+        saved = self._store.get(key)
         return saved and Session(
             saved["name"], saved["context"] and Context(**saved["context"]), saved["pending"]
         )
 
     def update(self, key: str, change: Callable[[Session], Session]) -> None:
-        with self.store.lock:
+        with self._store.lock:
             old = self.load(key) or Session()
             new = change(old)
-            if (new.context, new.pending) == (old.context, old.pending):
+            if new.context == old.context and list(new.pending) == list(old.pending):
                 return
             if new.context or new.pending:
-                self.store.put(key, {**new._asdict(), "context": new.context and new.context._asdict()})
+                self._store.put(key, {**new._asdict(), "context": new.context and new.context._asdict()})
             else:
-                self.store.delete(key)
+                self._store.delete(key)
 
     def new_context(self, turns: list[list[Json]], model: str) -> Context | None:
         kept = _newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)

@@ -15,6 +15,7 @@ from typing import Any
 from frouter.text import Json, dig, digest, encode, parse_or_none
 
 FORMAT = 1
+ROUTES, SESSIONS, HISTORY = "routes", "sessions", "history"  # The folders.
 
 _SUFFIX = ".json"
 

@@ -191,7 +191,6 @@ def _check_number(value: float, rules: Json, name: str) -> None:
     for keyword, holds, wording in _BOUNDS:
         if keyword in rules and not holds(value, rules[keyword]):
             raise _bad(name, f"must be {wording} {rules[keyword]}")
-    # As the decimals that were written: in binary, 0.3 is no multiple of 0.1.
     if "multipleOf" in rules and not _is_multiple(value, rules["multipleOf"]):
         raise _bad(name, f"must be a multiple of {rules['multipleOf']}")
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from frouter.text import Json, as_text, clip, dig, encode, parse_or_none, utf8
+from frouter.text import CUT_MARK, Json, as_text, clip, dig, encode, parse_or_none, utf8
 from frouter.tools.processes import Finished, Processes
 from frouter.tools.tool import Result
 
@@ -100,8 +100,14 @@ def _variables(arguments: Json, parameters: Json) -> dict[str, str]:
     return variables
 
 
+def _reports_error(output: str) -> bool:
+    if output.endswith(CUT_MARK):  # It is no longer JSON, so only an error that comes first can be seen.
+        return bool(re.match(r'\{\s*"error"\s*:\s*(?!null|false|""|0|\[\]|\{\})\S', output))
+    return bool(dig(parse_or_none(output), "error"))
+
+
 def _result(finished: Finished, limit_s: float) -> Result:
-    if dig(parse_or_none(finished.stdout), "error") and finished.code is not None:
+    if _reports_error(finished.stdout) and finished.code is not None:
         return Result(finished.stdout, ok=False)
     if finished.code == 0:
         return Result(finished.stdout or '{"result":"ok"}')

@@ -1,6 +1,6 @@
 """What every source of tools (scripts, builtins, MCP servers, a library's caller) provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 class Phrase(NamedTuple):
     say: str
-    arguments: Json = {}
+    arguments: Mapping[str, Any] = {}
     """Fixed arguments, beside those that the slots fill."""
 
 

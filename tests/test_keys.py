@@ -1,0 +1,94 @@
+"""A key stays hidden, however the text around it is cut."""
+
+import json
+import time
+
+import pytest
+from fake_model import error
+from scenes import HALF_DONE, LAMP_ON, WORDS
+
+from frouter.config import from_json
+from frouter.keys import Keys
+from frouter.text import clip
+
+SECRET = "0123456789abcdef" * 2
+KEY = f"sk-or-v1-{SECRET}"
+COMPLAINT = json.dumps({"error": {"message": f"bad key {KEY}"}}).encode()
+
+
+def with_key(model):
+    return {"base_url": model.url, "model": "m", "api_key": KEY}
+
+
+def slowly(*pieces):
+    for piece in pieces:
+        yield piece
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("kept", [6, 20, len(KEY) - 1])
+def test_a_key_that_was_cut_is_blanked(kept):
+    assert Keys([KEY]).redact(clip(f"bad {KEY}!", 4 + kept) + " more") == "bad [redacted] [cut] more"
+    assert Keys([KEY]).redact("sk-or-v2 [cut]") == "sk-or-v2 [cut]"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_key"),
+    [
+        (["--token=VALUE"], True),
+        (["--api-key", "VALUE"], True),
+        (["--header", "Authorization: Bearer VALUE"], True),
+        (["postgres://me:VALUE@127.0.0.1/db"], True),
+        (["--name", "VALUE"], False),
+        (["--key-file", "/VALUE"], False),
+    ],
+)
+def test_keys_among_an_mcp_servers_arguments(tmp_path, arguments, is_key):
+    server = {"command": "c", "args": [a.replace("VALUE", KEY) for a in arguments], "tools": "*"}
+    keys = Keys.of(from_json({"mcp_servers": {"s": server}}, tmp_path / "config.json"))
+    assert (KEY not in keys.redact(f"/{KEY}")) is is_key
+
+
+def test_a_key_that_shares_a_word_with_the_message_stays_out_of_the_log(box, routing):
+    routing.script(error(401, f"Invalid key: {KEY}"))
+    box.start(routing=with_key(routing)).chat("tea or coffee")
+    assert "Invalid key: [redacted]" in box.log
+
+
+def test_a_long_complaint_is_not_cut_inside_the_key(box, routing, upstream):
+    routing.script(LAMP_ON, HALF_DONE)
+    upstream.script(error(401, "x" * 451 + KEY))
+    assert "x[redacted] [cut]" in box.start(upstream=with_key(upstream)).chat("lamp on").text
+
+
+def test_an_error_that_arrives_in_pieces_is_blanked(box, upstream):
+    def after_blanks(wire):
+        wire.send_head(200, {"Content-Type": "application/json", "Content-Length": len(COMPLAINT) + 2})
+        wire.wfile.writelines(slowly(b"\n\n", COMPLAINT))
+
+    def in_a_stream(wire):
+        wire.send_stream(slowly(WORDS, b"data: " + COMPLAINT[:-20], COMPLAINT[-20:] + b"\n\n"))
+
+    def oddly_shaped(wire):
+        wire.send_json({"code": 401, "msg": f"bad key {KEY}"})
+
+    upstream.script(after_blanks, in_a_stream, oddly_shaped)
+    box.start(upstream=with_key(upstream))
+    for stream in (False, True, False):
+        assert 'bad key [redacted]"' in box.chat("hello", stream=stream).text
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"api_key": "sk-${PART}"},
+        {"base_url": "http://127.0.0.1/${PART}/v1"},
+        {"extra_body": {"api_key": "${PART}"}},
+    ],
+)
+def test_scripts_do_not_inherit_a_variable_that_a_key_is_made_of(tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("PART", SECRET)
+    monkeypatch.setenv("PATH", "/opt/a-short-key/bin")
+    model = {"base_url": "http://127.0.0.1/v1", "model": "m", **setting}
+    config = from_json({"upstream": model, "api_keys": ["a-short-key"]}, tmp_path / "config.json")
+    assert {"PART", "PATH"} & Keys.of(config).child_environment().keys() == {"PATH"}
