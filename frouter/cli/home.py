@@ -52,7 +52,8 @@ def nearest_existing(folder: Path) -> Path:
 def _existing_path(options: argparse.Namespace) -> Path:
     path = config_path(options)
     if _is_missing(path):
-        raise ConfigError(f"{path} does not exist; write it with `{command_line('init', options)}`")
+        remedy = f"name the right file with --config, or write it with `{command_line('init', options)}`"
+        raise ConfigError(f"{path} does not exist; {remedy}")
     return path
 
 

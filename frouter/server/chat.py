@@ -68,7 +68,7 @@ class Chat:
         turn, upstreams, note = decision.turn, self._service.upstreams, forward.report.note
         if not upstreams:
             remedy = f'Set "upstream" (base_url, model, api_key) in {self._service.config.file.name}.'
-            message = f"No tool answered this, and there is no upstream model. {remedy}"
+            message = f"The tools gave no full answer, and there is no upstream model. {remedy}"
             return self._fail(
                 decision, forward, HttpError(503, "no-upstream", message, {"x-should-retry": "false"})
             )
