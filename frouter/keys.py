@@ -11,10 +11,11 @@ from frouter.text import CUT_MARK, dump
 REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential", re.IGNORECASE)
+# Stricter, for places where `--key-file` or `prompt_cache_key` are as likely as a key.
+_KEY_OPTION = re.compile(r"(api.?key|access.?key|^-*key|token|secret|password|authorization)$", re.IGNORECASE)
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|[0-9a-f-]{36}")
 # Servers that need no key are given fillers, and blanking those would mangle ordinary text.
 _SHORTEST_KEY = 6
-_LIKE_A_KEY = re.compile(r"(?![/.~]|\d+$)\S{8,}")  # Not the value of --key-file or --max-tokens.
-_KEY_IN_PATH = re.compile(r"(?=[^/]*\d)[^/]{24,}")
 _FILLERS = frozenset(
     {"ollama", "lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "no-key", "unused"}
     | {"placeholder", "anything"}
@@ -36,7 +37,7 @@ class Keys:
             values += keys_of_model(model)
         for server in config.mcp_servers.values():
             values += [*_in_url(server.url or ""), *_in_named(server.headers), *_in_named(server.env)]
-            values += filter(_LIKE_A_KEY.fullmatch, _in_options(server.args))
+            values += _in_options(server.args)
         return cls(values)
 
     def redact(self, text: str) -> str:
@@ -66,24 +67,25 @@ class Keys:
 
     def _is_secret(self, value: str) -> bool:
         """A key, something that holds one, or the part of one that `"sk-${VARIABLE}"` takes."""
-        is_part = len(value) >= _SHORTEST_KEY and any(value in key for key in self._values)
+        is_part = any(value in key and 2 * len(value) > len(key) for key in self._spellings)
         return is_part or value in self._values or self.redact(value) != value
 
 
 def keys_of_model(model: Model) -> list[str]:
-    extra = {name: value for name, value in model.extra_body.items() if isinstance(value, str)}
-    return [model.api_key or "", *_in_url(model.base_url), *_in_named(model.headers), *_in_named(extra)]
+    extra = [v for name, v in model.extra_body.items() if isinstance(v, str) and _KEY_OPTION.search(name)]
+    return [model.api_key or "", *_in_url(model.base_url), *_in_named(model.headers), *extra]
 
 
 def _in_options(arguments: Sequence[str]) -> Iterator[str]:
     """As in `--token=KEY`, `--token KEY`, `--header "Authorization: Bearer KEY"`, or a URL."""
     for before, argument in zip(("", *arguments), arguments, strict=False):
-        if re.match(r"\w+://[^][]+$", argument):
-            yield from _in_url(argument)
-        elif named := re.match(r"([\w-]+)[=:](.+)", argument):
-            yield from _in_named({named[1]: named[2]})
-        elif re.fullmatch(r"-[\w-]+", before) and not argument.startswith("-"):
-            yield from _in_named({before: argument})
+        if before.startswith("-") and _KEY_OPTION.search(before) and not argument.startswith("-"):
+            yield argument
+        for name, value in re.findall(r"([\w-]+)(?=[=:] ?(.+))", argument):
+            if _KEY_OPTION.search(name):
+                yield value.rpartition(" ")[2]
+        if url := re.search(r"\w+://[^][]+$", argument):
+            yield from _in_url(url[0])
 
 
 def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
@@ -95,5 +97,6 @@ def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
 def _in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
     query = {name: value for name, _, value in (pair.partition("=") for pair in parts.query.split("&"))}
-    for written in (parts.password or "", *_in_named(query), *_KEY_IN_PATH.findall(parts.path)):
+    in_path = filter(_RANDOM_RUN.search, parts.path.split("/"))
+    for written in (parts.password or "", *_in_named(query), *in_path):
         yield from (written, unquote(written))

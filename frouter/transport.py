@@ -220,6 +220,9 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
     def send(self, data: Any) -> None:
         if not (self._watch and self.sock):  # A proxy's CONNECT.
             return super().send(data)
+        if not isinstance(self.sock, socket.socket):  # TLS inside a proxy's TLS cannot resume after a tick.
+            self.sock.settimeout(self._watch.remaining())
+            return super().send(data)
         unsent = memoryview(data)
         while unsent:
             self._watch.remaining()

@@ -215,3 +215,10 @@ def test_the_resent_history_can_show_that_a_yes_is_about_something_else(box, ans
     history = [m for text in answers for m in (user("..."), assistant(text.replace("OURS", question)))]
     box.chat([*history, user("yes")], "s")
     assert box.runs == RAN * runs
+
+
+def test_a_client_that_resends_no_local_turns_can_confirm_after_an_older_question(box):
+    history = [user("hi"), assistant("Hello! How can I help?")]
+    box.start().chat([*history, user("reboot in 5")], "s")
+    box.chat([*history, user("yes")], "s")
+    assert box.runs == RAN

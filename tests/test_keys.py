@@ -39,7 +39,8 @@ def test_a_key_that_was_cut_is_blanked(kept):
         (["--api-key", "VALUE"], True),
         (["--header", "Authorization: Bearer VALUE"], True),
         (["postgres://me:VALUE@127.0.0.1/db"], True),
-        (["--name", "VALUE"], False),
+        (["--header=Authorization: Bearer VALUE"], True),
+        (["--keyspace", "VALUE"], False),
         (["--key-file", "/VALUE"], False),
     ],
 )
@@ -92,3 +93,18 @@ def test_scripts_do_not_inherit_a_variable_that_a_key_is_made_of(tmp_path, monke
     model = {"base_url": "http://127.0.0.1/v1", "model": "m", **setting}
     config = from_json({"upstream": model, "api_keys": ["a-short-key"]}, tmp_path / "config.json")
     assert {"PART", "PATH"} & Keys.of(config).child_environment().keys() == {"PATH"}
+
+
+def test_ordinary_words_near_keys_stay(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROOM", "kitchen")
+    name = "gpt-4o-mini-2024-07-18-prod"
+    model = {
+        "base_url": f"http://127.0.0.1/{name}",
+        "model": "m",
+        "extra_body": {"prompt_cache_key": "kitchen"},
+    }
+    server = {"command": "c", "args": ["--auth-type=password", "--token", "123456:aGk="], "tools": "*"}
+    settings = {"upstream": model, "api_keys": ["frouter-kitchen-8f3a91"], "mcp_servers": {"s": server}}
+    keys = Keys.of(from_json(settings, tmp_path / "config.json"))
+    assert keys.redact(f"kitchen password {name} 123456:aGk=") == f"kitchen password {name} [redacted]"
+    assert keys.child_environment()["ROOM"] == "kitchen"

@@ -131,7 +131,7 @@ def test_a_bad_body_is_refused_with_the_cause(case):
 
 
 def test_an_escaped_emoji_does_not_widen_a_huge_message():
-    text = f"é😀灯{'a' * 2**21}“end”"
+    text = f"é😀灯{'a' * 2**21}C:\\users”"
     raw = json.dumps({"灯": "😀", "messages": [{"role": "user", "content": text}]}).encode()
     tracemalloc.start()
     request = ChatRequest(raw)
@@ -141,4 +141,4 @@ def test_an_escaped_emoji_does_not_widen_a_huge_message():
     read = request.message(0).text
     assert (read[:9], read[-9:], request.field("灯")) == (text[:9], text[-9:], "😀")
     with pytest.raises(BadRequest):
-        ChatRequest(raw.replace(b"u201c", b"u201x"))
+        ChatRequest(raw.replace(b"u201d", b"u201x"))

@@ -92,3 +92,4 @@ def test_what_counts_as_a_repeat(rounds, proposed, fresh):
 def test_a_round_that_was_trimmed_counts_as_the_model_wrote_it():
     both = [Call("a", {}), Call("b", {})]
     assert without_repeats(both, rounds_of("a | b"), last_proposed=both) == []
+    assert without_repeats(both[:1], rounds_of("a | b"), last_proposed=both) == both[:1]

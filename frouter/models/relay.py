@@ -26,6 +26,7 @@ _RESPONSE_HEADERS = re.compile(
 _TAIL_BYTES = 16 * 1024
 _HELD_BYTES = 256 * 1024
 _WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
+_ERROR_MEMBER = re.compile(rb'"error"(?!\s*:\s*null)')
 _FINISH_REASON = re.compile(rb'"finish_reason"\s*:\s*"[^"]')
 
 
@@ -74,7 +75,7 @@ class Relayed:
             elif self.is_event_stream:
                 end = held.rfind(b"\n") + 1 or held.rfind(b"\r") + 1
             else:
-                end = 0 if b'"error"' in held else len(held)
+                end = 0 if _ERROR_MEMBER.search(held) else len(held)
             if end:
                 yield held[:end]
                 held = held[end:]

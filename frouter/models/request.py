@@ -197,9 +197,13 @@ def _punctuation(text: str, at: int, allowed: str) -> tuple[str, int, int]:
 
 def _narrowed(raw: bytes) -> bytes:
     """With `\\b` for each `\\u`, since one emoji would have a huge string take four bytes a character."""
-    if len(raw) < _HUGE_BYTES or re.search(rb"\\u(?![0-9A-Fa-f]{4})", raw):
+    if len(raw) < _HUGE_BYTES or b"\\u" not in raw or b"\0" in raw:
         return raw
-    return raw.replace(b"\\u", b"\\b")
+    text = raw.replace(b"\\\\", b"\0\0")  # Escaped backslashes stand aside meanwhile.
+    if re.search(rb"\\u(?![0-9A-Fa-f]{4})", text):
+        raise ValueError("a \\u is not followed by four hex digits")
+    text = text.replace(b"\\u", b"\\b")
+    return text.replace(b"\0\0", b"\\\\")
 
 
 def _both_ends(scanned: str) -> str:

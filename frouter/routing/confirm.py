@@ -3,13 +3,13 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from frouter.models.answers import Call
 from frouter.routing.errand import Ending, Errand
 from frouter.routing.handoff import describe
-from frouter.routing.phrase_text import QUESTION_MARKS
+from frouter.routing.phrase_text import asks
 from frouter.routing.turn import Turn
 from frouter.text import printable
 
@@ -63,11 +63,21 @@ def question(errand: Errand, calls: Sequence[Call]) -> str:
     return f"{describe(errand.ran)}\n{asked}".lstrip()
 
 
+def last_answer(turn: Turn) -> str:
+    return next(_answers_before(turn), "")
+
+
+def _answers_before(turn: Turn) -> Iterator[str]:
+    return (text for role, text in turn.lines_before() if role == "assistant")
+
+
 class Hold(NamedTuple):
     errand: Errand
     calls: list[Call]
     question: str
     asked_at: float
+    answer_before: str = ""
+    """The latest one in the client's history when we asked."""
 
     def answered_by(self, turn: Turn, arrived_at: float) -> Errand | None:
         """What to go on with, or None when the turn is about something else."""
@@ -83,18 +93,14 @@ class Hold(NamedTuple):
         return self.errand
 
     def _answers_another(self, turn: Turn) -> bool:
-        """Whether the client's own history shows something other than our question before this turn.
-
-        A client may leave local turns out of it, so an older answer that asked nothing does not count.
-        But `user` can name a person, whose chats then share one session.
-        """
-        answers = (text for role, text in turn.lines_before() if role == "assistant")
-        if self.question in (latest := next(answers, self.question)):
+        """Whether the client's own history shows that something else was said since our question."""
+        answers = _answers_before(turn)
+        latest = next(answers, self.question)
+        if self.question in latest or latest == self.answer_before:  # Some clients resend no local turns.
             return False
+        # `user` can name a person, whose chats then share one session.
         is_shared = turn.session_id == str(turn.request.field("user")).strip()
-        return (
-            is_shared or any(mark in latest for mark in QUESTION_MARKS) or self.question in next(answers, "")
-        )
+        return is_shared or asks(latest) or self.question in next(answers, "")
 
     def _dropped(self, turn: Turn, why: str, english: str, chinese: str) -> Errand:
         ending = Ending(why, _in_language_of(self.errand, english, chinese))

@@ -20,7 +20,8 @@ def without_repeats(
     # After a failure a model tends to start over. Otherwise only a repeated opening is a repeat:
     # reading a value again after changing it is not.
     if all_went_well:
-        succeeded = list(last_proposed or (done.call for done in last))
+        starts_over = last_proposed and calls[: len(last_proposed)] == last_proposed
+        succeeded = list(last_proposed) if starts_over else [done.call for done in last]
     else:
         succeeded = [done.call for outcomes in rounds for done in outcomes if done.result.ok]
     fresh: list[Call] = []

@@ -125,13 +125,13 @@ class Router:
         except NeedsConfirmation as needed:
             errand.was_held = True
             question = self.kit.keys.redact(confirm.question(errand, needed.calls))
-            hold = confirm.Hold(errand, needed.calls, question, time.monotonic())
+            hold = confirm.Hold(errand, needed.calls, question, time.monotonic(), confirm.last_answer(turn))
             self._ledger.holds.put(turn.key_after(question), hold)
             ending = Ending("confirm", question)
         finally:
             self._record(decision, errand)
             if turn.session_id:
-                self._ledger.attempts.overtake(attempt, has_acted=bool(errand.ran))
+                self._ledger.attempts.overtake(attempt, any(done.ran for done in decision.outcomes))
             # Also for a local answer: a rewritten retry shows that it was lost on the way.
             report = Report(handoff.note_for(errand), handoff.summary_of(errand))
             self._ledger.notes.keep(turn, report)
