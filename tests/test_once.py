@@ -1,6 +1,7 @@
 """An action happens once: notes for the upstream, failures after a tool, and retries."""
 
 import threading
+import time
 
 import pytest
 from fake_model import Says, calls, done, error, hang
@@ -248,3 +249,21 @@ def test_after_another_action_in_its_session_the_same_body_is_no_retry(box, betw
     box.chat(between, session)
     assert answer_on(send(box, "slow", "s")) == "Finished."
     assert box.runs.count("slow {}") == runs
+
+
+def test_a_retry_that_runs_nothing_does_not_spoil_another_retry(box):
+    release = gated(box)
+    box.tool("other", f"until [ -e {box.home}/on ]; do sleep 0.02; done", phrases=["other"], reply="Other.")
+    first = send(box.start(), "slow", "s")
+    wait_until(lambda: box.runs)
+    first.close()
+    release()
+    box.request_lines(1)
+    second = send(box, "other", "s")
+    wait_until(lambda: len(box.runs) == 2)
+    first_again = send(box, "slow", "s")
+    time.sleep(0.3)  # For it to take over, which nothing outside shows.
+    second.close()
+    (box.home / "on").touch()
+    assert (answer_on(first_again), answer_on(send(box, "other", "s"))) == ("Finished.", "Other.")
+    assert box.runs.count("other {}") == 1
