@@ -46,7 +46,8 @@ class Bench(contextlib.ExitStack):
     def config(self, home, **settings):
         routing = {"base_url": self.options.url, "model": self.options.model}
         upstream = {"base_url": self.models.url("upstream"), "model": "big"}
-        (home / "config.json").write_text(json.dumps({"routing": routing, "upstream": upstream, **settings}))
+        settings |= {"routing": routing, "upstream": upstream, "routing_timeout_s": self.options.timeout}
+        (home / "config.json").write_text(json.dumps(settings))
         return home / "config.json"
 
     @contextlib.contextmanager
@@ -82,7 +83,7 @@ def accuracy(bench, report):
         "--config",
         bench.config(bench.home()),
     ]
-    ours = json.loads(subprocess.check_output(command))
+    ours = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)  # It exits 1 after a timeout.
     plain.update({whole: ours[whole] for whole in ("commands", "non_commands")})
     measures = (
         ("Non-commands acted on", "acted_on", "non_commands"),
@@ -99,7 +100,8 @@ def accuracy(bench, report):
         }
         for title, part, whole in measures
     ]
-    report.table("Decisions", f"`frouterd eval` suggests {ours['suggested_confidence']}.", rows)
+    note = f"{ours['model_failures']} calls failed. `frouterd eval` suggests {ours['suggested_confidence']}."
+    report.table("Decisions", note, rows)
     report.table(
         "Thresholds",
         "From `frouterd eval`.",
@@ -151,6 +153,7 @@ def main():
     parser.add_argument("--url", required=True, help="the routing model's base URL")
     parser.add_argument("--model", default="default")
     parser.add_argument("--commands", type=int, default=20, help="how many to time (default: 20)")
+    parser.add_argument("--timeout", type=float, default=10, help="routing_timeout_s (default: 10)")
     parser.add_argument("--only", choices=sections)
     options = parser.parse_args()
     with Bench(options) as bench:
