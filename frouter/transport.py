@@ -23,7 +23,7 @@ from requests.structures import CaseInsensitiveDict
 
 from frouter.chunked import dechunk
 from frouter.version import VERSION
-from frouter.watch import TICK_S, Expired, Watch, WatchedReader
+from frouter.watch import Expired, Watch, WatchedReader
 
 CONNECT_TIMEOUT_S = 5.0
 POOL_SIZE = 64
@@ -213,8 +213,6 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
         assert self.sock is not None
         body.reused, self._used_socket = self.sock is self._used_socket, self.sock
         self._watch = body.watch
-        self.timeout = TICK_S  # For sending; so far it was the limit for connecting.
-        self.sock.settimeout(self.timeout)
         super().request(method, url, body, *args, **options)
 
     def send(self, data: Any) -> None:
@@ -225,12 +223,7 @@ class _WatchedConnection(urllib3.connection.HTTPConnection):
             return super().send(data)
         unsent = memoryview(data)
         while unsent:
-            self._watch.remaining()
-            try:
-                unsent = unsent[self.sock.send(unsent) :]
-            except TimeoutError as error:
-                if error.errno:  # The kernel gave up on the peer; this was not our tick.
-                    raise
+            unsent = unsent[self._watch.transfer(self.sock, self.sock.send, unsent) :]
         return None
 
     def response_class(self, sock: socket.socket, *args: Any, **options: Any) -> http.client.HTTPResponse:  # type: ignore[override]

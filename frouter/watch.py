@@ -49,6 +49,20 @@ class Watch:
         while not attempt(min(TICK_S, self.remaining())):
             pass
 
+    def transfer(
+        self, sock: socket.socket, move: Callable[[Any], int], buffer: Any, tick_s: float = TICK_S
+    ) -> int:
+        """Repeat the socket's `recv_into` or `send`, a tick at a time, until it returns."""
+        while True:
+            timeout = min(tick_s, self.remaining())
+            if sock.gettimeout() != timeout:
+                sock.settimeout(timeout)
+            try:
+                return move(buffer)
+            except TimeoutError as error:
+                if error.errno:  # The kernel gave up on the peer; this was not our tick.
+                    raise
+
 
 class WatchedReader(io.RawIOBase):
     def __init__(self, sock: socket.socket, watch: Watch, tick_s: float = TICK_S) -> None:
@@ -62,15 +76,7 @@ class WatchedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while True:
-            timeout = min(self._tick_s, self.watch.remaining())
-            if self._sock.gettimeout() != timeout:
-                self._sock.settimeout(timeout)
-            try:
-                return self._sock.recv_into(buffer)
-            except TimeoutError as error:
-                if error.errno:  # The kernel gave up on the peer; this was not our tick.
-                    raise
+        return self.watch.transfer(self._sock, self._sock.recv_into, buffer, self._tick_s)
 
     def close(self) -> None:
         self._file.close()

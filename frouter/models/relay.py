@@ -24,7 +24,7 @@ _RESPONSE_HEADERS = re.compile(
     re.IGNORECASE,
 )
 _TAIL_BYTES = 16 * 1024
-_HELD_BYTES = 256 * 1024
+_LONGEST_PIECE_BYTES = 256 * 1024
 _WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
 _ERROR_MEMBER = re.compile(rb'"error"(?!\s*:\s*null)')
 _FINISH_REASON = re.compile(rb'"finish_reason"\s*:\s*"[^"]')
@@ -70,7 +70,7 @@ class Relayed:
         held = b""
         for chunk in self.chunks():
             held += chunk
-            if len(held) > _HELD_BYTES:
+            if len(held) > _LONGEST_PIECE_BYTES:
                 end = len(held)
             elif self.is_event_stream:
                 end = held.rfind(b"\n") + 1 or held.rfind(b"\r") + 1

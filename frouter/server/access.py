@@ -12,7 +12,7 @@ from frouter.server.errors import HttpError
 from frouter.state.key_file import GeneratedKey
 from frouter.text import digest, utf8
 
-_ORIGIN_HEADERS = (
+_CLIENT_ADDRESS_HEADERS = (
     "x-forwarded-for",
     "x-real-ip",
     "cf-connecting-ip",
@@ -20,7 +20,7 @@ _ORIGIN_HEADERS = (
     "x-client-ip",
     "forwarded",
 )
-FORWARDING_HEADERS = (*_ORIGIN_HEADERS, "x-forwarded-host", "x-forwarded-proto", "via")
+FORWARDING_HEADERS = (*_CLIENT_ADDRESS_HEADERS, "x-forwarded-host", "x-forwarded-proto", "via")
 _LAN_SUFFIXES = ("", ".local", ".lan", ".home.arpa")
 _LONGEST_HOST = 300  # Above any real name. `parse_address` keeps what it is given.
 
@@ -67,10 +67,12 @@ class Access:
                 raise self._key_needed()
         if key and self._config.api_keys:
             return Caller(f"key {digest(key)}", is_owner)
+        if not forwarded:
+            return Caller(peer, is_owner)
         # Everyone shares the generated key, so behind a proxy only its word tells them apart.
-        origin = next((headers[name] for name in _ORIGIN_HEADERS if name in headers), "")
-        last_hop = origin.rpartition(",")[2].strip()[:64]
-        return Caller(f"{peer} for {last_hop or 'someone'}" if forwarded else peer, is_owner)
+        hops = next((headers[name] for name in _CLIENT_ADDRESS_HEADERS if name in headers), "")
+        last_hop = hops.rpartition(",")[2].strip()[:64]
+        return Caller(f"{peer} for {last_hop or 'someone'}", is_owner)
 
     def cors_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         origin = headers.get("origin", "")
