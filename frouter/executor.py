@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any, Literal
 
 from frouter import config
+from frouter.config.readers import block, seconds, whole_number
 from frouter.loop import Transcript, run_loop
 from frouter.models.answers import Completion, Usage
 from frouter.models.client import ModelClient, Offer
-from frouter.settings import block, seconds, whole_number
+from frouter.net.watch import Watch
 from frouter.text import Json
 from frouter.tools.schema import schema_problem
 from frouter.tools.tool import NAME_PATTERN, Result, Tool, no_parameters
-from frouter.watch import Watch
 
 Backend = Literal["router-tools", "router"]
 ToolCallback = Callable[[str, dict[str, Any], Any], Any]

@@ -11,7 +11,7 @@ import pytest
 from harness import FROUTERD, ROOT, user
 
 from frouter.config import from_json
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
 

@@ -8,11 +8,11 @@ from fake_model import Says, calls, done, error
 from harness import text_of
 from scenes import FORGETFUL, HALF_DONE, LAMP_ON, RAN_LAMP, WORDS, streams
 
-from frouter import sse
 from frouter.config import Model
 from frouter.models.answers import Call, read_completion
 from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
-from frouter.watch import Watch
+from frouter.net import sse
+from frouter.net.watch import Watch
 
 WRITTEN = '{"name":"lamp","arguments":{"on":true}}'
 LAMP_CALL = Call("lamp", {"on": True})

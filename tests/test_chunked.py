@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frouter.chunked import dechunk
+from frouter.net.chunked import dechunk
 
 CHUNKS = st.lists(st.binary(min_size=1, max_size=40) | st.sampled_from([b"\r\n", b"0\r\n\r\n", b"5\r\n"]))
 EXTENSIONS = st.sampled_from([b"", b";name=value", b" "])

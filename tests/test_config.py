@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frouter.config import Config, McpServer, Model, from_json, load
-from frouter.keys import Keys
-from frouter.userfiles import ConfigError
+from frouter.config.keys import Keys
+from frouter.config.userfiles import ConfigError
 
 FILE = Path("/home/box/config.json")
 MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "small"}

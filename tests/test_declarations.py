@@ -5,8 +5,8 @@ import json
 import pytest
 from rig import catalog
 
+from frouter.config.userfiles import ConfigError
 from frouter.tools.declarations import read_declarations
-from frouter.userfiles import ConfigError
 
 LAMP = {
     "name": "lamp",

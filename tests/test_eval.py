@@ -9,10 +9,10 @@ from harness import LAMP
 
 from frouter.cli import scoring
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
+from frouter.config.userfiles import ConfigError
 from frouter.models.answers import Call
-from frouter.routing.prompts import DECLINE
+from frouter.proposers.model.prompts import DECLINE
 from frouter.tools.tool import Tool
-from frouter.userfiles import ConfigError
 
 FAN = {"properties": {"room": {"type": "string"}, "speed": {"type": "integer", "default": 1}}}
 TOOLS = {"fan": Tool("fan", "", FAN, None), "lamp": Tool("lamp", "", LAMP, None)}

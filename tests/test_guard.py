@@ -10,8 +10,8 @@ from fake_model import Says, calls, done, error, hang
 from harness import ROUTE, text_of, wait_until
 
 from frouter.models.answers import Call, Token
-from frouter.routing.grounding import is_stated
-from frouter.routing.guard import Opening, judge, read_opening
+from frouter.proposers.model.grounding import is_stated
+from frouter.proposers.model.guard import Opening, judge, read_opening
 from frouter.tools.tool import Tool
 
 FAN = {

@@ -8,7 +8,7 @@ from fake_model import error
 from scenes import HALF_DONE, LAMP_ON, WORDS
 
 from frouter.config import from_json
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.text import clip
 
 SECRET = "0123456789abcdef" * 2

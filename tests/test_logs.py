@@ -9,7 +9,7 @@ from harness import text_of, wait_until
 from rig import exchange, post
 
 from frouter.config import from_json
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.state.logs import Logs, RequestRecord, read_records
 
 DEBUG = {"debug_logging": {"enabled": True}}

@@ -33,10 +33,10 @@ from scenes import (
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
+from frouter.net.watch import never
 from frouter.routing import handoff, retries
 from frouter.routing.errand import Errand
 from frouter.tools.tool import Result
-from frouter.watch import never
 
 LAMP_RAN = {"tool": "lamp", "arguments": {"on": True}, "ok": True, "result": '{"result":"ok"}'}
 SLOW_THEN_CLOCK = Says(calls=(("slow", {}), ("clock", {})))

@@ -40,7 +40,7 @@ def pyz(tmp_path_factory):
 def test_the_zipapp_is_small_pure_and_keeps_the_licences(pyz):
     with zipfile.ZipFile(pyz) as archive:
         names = set(archive.namelist())
-        flags = archive.read("frouter/config.pyc")[4]
+        flags = archive.read("frouter/loop.pyc")[4]
     assert pyz.stat().st_size < 2_000_000
     assert not [name for name in names if name.endswith((".so", ".pyd"))]
     assert {name + "c" for name in names if name.endswith(".py")} <= names

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from frouter.routing import phrases
-from frouter.routing.phrases import Phrasebook
+from frouter.config.userfiles import ConfigError
+from frouter.proposers.phrases import book as phrases
+from frouter.proposers.phrases.book import Phrasebook
 from frouter.tools.tool import Phrase, Result, Tool
-from frouter.userfiles import ConfigError
 
 PROPERTIES = {
     "n": {"type": "integer", "minimum": -10, "maximum": 200},

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frouter import sse
 from frouter.models.answers import Call, read_completion
 from frouter.models.deltas import Assembly
+from frouter.net import sse
 
 WORDS = st.text('ab{}"\\ Å关\u2028', max_size=12)
 CALLS = st.lists(

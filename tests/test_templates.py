@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frouter.routing.templates import check_template, reply_for
+from frouter.config.userfiles import ConfigError
 from frouter.text import dump
+from frouter.tools.replies import check_template, reply_for
 from frouter.tools.tool import Result, Tool
-from frouter.userfiles import ConfigError
 
 PARAMETERS = {"properties": {"value": {}, "room": {"default": "hall"}, "a.b": True}}
 

@@ -19,7 +19,7 @@ from scenes import (
     read,
 )
 
-from frouter.routing.clients import Kind
+from frouter.apis.markers import Kind
 
 METADATA = 'Conversation info (untrusted metadata):\n{"sender":"kim"}\n\n'
 FENCED = '\n```json\n{\n  "sender": "kim"\n}\n```\n\n'

@@ -2,8 +2,8 @@ import pytest
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
-from frouter.routing.repeats import without_repeats
-from frouter.routing.verdict import Verdict, has_open_failure, read_verdict, split_verdict
+from frouter.proposers.model.repeats import without_repeats
+from frouter.proposers.model.verdict import Verdict, has_open_failure, read_verdict, split_verdict
 from frouter.tools.tool import Result
 
 COMPLETE, INCOMPLETE, UNCLEAR = Verdict

@@ -18,7 +18,7 @@ from plain import Plain
 from real_model import SCRIPT
 from report import Report
 
-from frouter.routing.prompts import COMPLETE, warm_up_message
+from frouter.proposers.model.prompts import COMPLETE, warm_up_message
 
 
 class Obedient(scripted.Handler):

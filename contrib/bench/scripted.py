@@ -21,7 +21,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import checkout  # noqa: F401
 
-from frouter.routing.prompts import COMPLETE, DECLINE
+from frouter.proposers.model.prompts import COMPLETE, DECLINE
 
 ACTION_ID = re.compile(r"\bs\d+n\d+\b")
 STAGES = ("routing", "wording", "upstream")

@@ -19,7 +19,7 @@ from accounts import Accounts
 from report import Report, hardware
 from servers import Server, eventually
 
-from frouter.transport import POOL_SIZE
+from frouter.net.transport import POOL_SIZE
 
 CLIENTS = 64
 SESSIONS = 10_000

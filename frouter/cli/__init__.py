@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from frouter.cli.output import Failure, to_stderr
 from frouter.config import DEFAULT_PATH
-from frouter.userfiles import ConfigError
+from frouter.config.userfiles import ConfigError
 from frouter.version import VERSION
 
 EXIT_USAGE = 2

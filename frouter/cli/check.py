@@ -9,8 +9,8 @@ from frouter.cli.findings import Finding
 from frouter.cli.home import load_config, nearest_existing
 from frouter.cli.output import show, show_json
 from frouter.config import Config
+from frouter.config.userfiles import ConfigError
 from frouter.server.service import Service
-from frouter.userfiles import ConfigError
 
 
 def run(options: argparse.Namespace) -> int:

@@ -8,12 +8,12 @@ from frouter.cli.findings import Finding
 from frouter.cli.local import waiting_for
 from frouter.config import Config, Model
 from frouter.models.client import ModelClient, ModelError, Offer
+from frouter.net.watch import Watch, never
+from frouter.proposers.model.asking import RoutingModel
+from frouter.proposers.model.health import WARM_UP_LIMIT_S
 from frouter.routing.errand import Cost
-from frouter.routing.health import WARM_UP_LIMIT_S
-from frouter.routing.model import RoutingModel
 from frouter.server.service import Service
 from frouter.tools.tool import Result, Tool
-from frouter.watch import Watch, never
 
 _UPSTREAM_LIMIT_S = 60.0
 _TRIAL_MESSAGE = "What is the weather in Paris?"

@@ -12,11 +12,11 @@ from frouter.cli.home import load_config
 from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
 from frouter.cli.stats import percentile
+from frouter.config.userfiles import ConfigError
 from frouter.loop import valid_calls
 from frouter.models.answers import Call, Completion
 from frouter.routing.kit import Kit
 from frouter.text import Json, printable
-from frouter.userfiles import ConfigError
 
 _MODEL_FAILURES = ("routing-error", "routing-timeout")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from frouter import config
 from frouter.cli.output import to_stderr
-from frouter.userfiles import ConfigError, read_json
+from frouter.config.userfiles import ConfigError, read_json
 
 
 def config_path(options: argparse.Namespace) -> Path:

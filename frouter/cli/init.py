@@ -12,7 +12,7 @@ from frouter.cli import EXIT_USAGE
 from frouter.cli.home import command_line, config_path
 from frouter.cli.output import Failure, show
 from frouter.cli.starter import starter_config, write_home
-from frouter.settings import Invalid, Reader, header_value, url, whole_number, words
+from frouter.config.readers import Invalid, Reader, header_value, url, whole_number, words
 from frouter.text import Json
 
 _ROLES = {"routing": "a small tool-calling model", "upstream": "the model for everything else"}

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 
 from frouter.cli.output import to_stderr
 from frouter.config import Config
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.models.client import ModelError
 from frouter.models.request import ChatRequest
+from frouter.net.watch import Watch, never
+from frouter.proposers.model.health import WARM_UP_LIMIT_S
 from frouter.routing.errand import Cost, Ending, Errand
-from frouter.routing.health import WARM_UP_LIMIT_S
 from frouter.routing.kit import Kit
 from frouter.routing.run import Run, Step
 from frouter.routing.turn import Turn, read_turn
@@ -20,7 +21,6 @@ from frouter.server.service import Service, Shared
 from frouter.state.key_file import stored_key
 from frouter.state.logs import Logs, RequestRecord
 from frouter.text import Json, encode
-from frouter.watch import Watch, never
 
 CALLER = "command line"
 MCP_WAIT_S = 15.0

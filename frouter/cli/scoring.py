@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from frouter.config import Config
+from frouter.config.readers import Invalid, json_list, json_object, list_of, whole_number, words
+from frouter.config.userfiles import ConfigError, read_json_lines
 from frouter.models.answers import Call
-from frouter.settings import Invalid, json_list, json_object, list_of, whole_number, words
 from frouter.text import Json, as_text, dig
 from frouter.tools.tool import Tool
-from frouter.userfiles import ConfigError, read_json_lines
 
 RIGHT, MISSED, WRONG, LEFT_ALONE, ACTED = "right", "missed", "wrong_action", "left_alone", "acted_on"
 

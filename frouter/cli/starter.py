@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
+from frouter.config.userfiles import ConfigError
 from frouter.state.store import open_private
-from frouter.userfiles import ConfigError
 
 
 def starter_config() -> bytes:

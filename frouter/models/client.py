@@ -4,15 +4,15 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from frouter import sse
 from frouter.config import Model
-from frouter.keys import Keys, keys_of_model
+from frouter.config.keys import Keys, keys_of_model
 from frouter.models.answers import Completion, read_completion
 from frouter.models.deltas import Assembly
 from frouter.models.endpoint import complaint_in, connect
+from frouter.net import sse
+from frouter.net.transport import Response, TransportError
+from frouter.net.watch import Watch
 from frouter.text import Json, clip, dig, encode, parse_or_none
-from frouter.transport import Response, TransportError
-from frouter.watch import Watch
 
 MAX_ANSWER_BYTES = 4 * 2**20
 _COMPLAINT_CHARS = 2000

@@ -4,8 +4,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from frouter.config import Model
+from frouter.net.transport import Transport
 from frouter.text import as_text, dig
-from frouter.transport import Transport
 
 _PATH = "/chat/completions"
 

@@ -5,15 +5,15 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from frouter import sse
 from frouter.config import Model
 from frouter.models.answers import content_text
 from frouter.models.deltas import Assembly
 from frouter.models.endpoint import complaint_in, connect
 from frouter.models.request import ChatRequest
+from frouter.net import sse
+from frouter.net.transport import Pieces, Response, TransportError, read_all
+from frouter.net.watch import Watch
 from frouter.text import dig, encode, parse_or_none
-from frouter.transport import Pieces, Response, TransportError, read_all
-from frouter.watch import Watch
 
 # Everything else describes one hop, or the caller, and stays behind.
 REQUEST_HEADERS = frozenset(

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from frouter.models.answers import as_list, content_text
+from frouter.net.transport import Pieces
 from frouter.text import Json, dig, encode
-from frouter.transport import Pieces
 
 MAX_DEPTH = 64
 MAX_MESSAGES = 20_000

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from frouter.language.text import asks
 from frouter.models.answers import Call
 from frouter.routing.errand import Ending, Errand
 from frouter.routing.handoff import describe
-from frouter.routing.phrase_text import asks
 from frouter.routing.turn import Turn
 from frouter.text import printable
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from frouter.config import Config
+from frouter.net.watch import Watch
 from frouter.routing.errand import Errand
 from frouter.routing.turn import Turn
 from frouter.state.sessions import Context, Session, Sessions
 from frouter.text import Json, clip, digest
-from frouter.watch import Watch
 
 _KEPT_TEXT_CHARS = 1000
 _PRESERVED_LOOK_BACK = 64

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from frouter.loop import Outcome, Transcript
 from frouter.models.answers import Call, Usage
-from frouter.routing.memory import Route
+from frouter.proposers.memory import Route
 from frouter.text import Json
 
 

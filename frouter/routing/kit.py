@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from frouter.config import Config
-from frouter.keys import Keys
-from frouter.routing import prompts
-from frouter.routing.memory import Memory
-from frouter.routing.model import RoutingModel
-from frouter.routing.phrases import Phrasebook
-from frouter.routing.templates import check_template
+from frouter.config.keys import Keys
+from frouter.config.userfiles import ConfigError
+from frouter.proposers.memory import Memory
+from frouter.proposers.model import prompts
+from frouter.proposers.model.asking import RoutingModel
+from frouter.proposers.phrases.book import Phrasebook
 from frouter.state.store import Store
 from frouter.text import digest
+from frouter.tools.replies import check_template
 from frouter.tools.tool import Tool
-from frouter.userfiles import ConfigError
 from frouter.version import VERSION
 
 

@@ -10,9 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 
+from frouter.net.watch import Watch
 from frouter.routing.errand import Errand
 from frouter.routing.turn import Turn
-from frouter.watch import Watch
 
 RETRY_WITHIN_S = 60.0
 MAX_UNFINISHED = 512

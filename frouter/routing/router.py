@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from frouter.apis.markers import Kind
 from frouter.loop import Outcome
+from frouter.net.watch import HungUp
 from frouter.routing import confirm, handoff
-from frouter.routing.clients import Kind
 from frouter.routing.conversations import Conversations, Turnstiles
 from frouter.routing.errand import Cost, Ending, Errand
 from frouter.routing.handoff import Notes, Report
@@ -19,7 +20,6 @@ from frouter.state.history import History
 from frouter.state.sessions import Session, Sessions
 from frouter.state.store import ROUTES, Store
 from frouter.text import clip
-from frouter.watch import HungUp
 
 _HISTORY_RESULT_CHARS = 2000
 

@@ -6,17 +6,17 @@ from functools import partial
 from frouter.loop import run_loop, valid_calls, validate
 from frouter.models.answers import Call, Completion, holds_call_markup
 from frouter.models.client import BadGeneration, ModelError
-from frouter.routing import guard
+from frouter.net.watch import HungUp
+from frouter.proposers.model import guard
+from frouter.proposers.model.asking import RoutingModel
+from frouter.proposers.model.prompts import DECLINE, asks_for_verdict
+from frouter.proposers.model.repeats import without_repeats
+from frouter.proposers.model.verdict import Verdict, has_open_failure, split_verdict
 from frouter.routing.errand import Cost, Ending, Errand
 from frouter.routing.kit import Kit
-from frouter.routing.model import RoutingModel
-from frouter.routing.prompts import DECLINE, asks_for_verdict
-from frouter.routing.repeats import without_repeats
-from frouter.routing.templates import reply_for
-from frouter.routing.verdict import Verdict, has_open_failure, split_verdict
 from frouter.text import Json, clip
+from frouter.tools.replies import reply_for
 from frouter.tools.tool import Result, Tool
-from frouter.watch import HungUp
 
 MAX_CALLS_A_ROUND = 16
 SHOWN_RESULT_CHARS = 8000

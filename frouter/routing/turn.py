@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from frouter.apis import markers as clients
+from frouter.apis.markers import Kind, Place
+from frouter.language.text import MAX_COMMAND_CHARS
 from frouter.models.request import ChatRequest
-from frouter.routing import clients
-from frouter.routing.clients import Kind, Place
 from frouter.text import dig, digest
 
 UPSTREAM_MODEL = "upstream"
-MAX_COMMAND_CHARS = 2000
 
 _SYSTEM_ROLES = ("system", "developer")
 _LOOK_BACK = 8  # Messages that identify a conversation without an id.

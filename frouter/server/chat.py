@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from frouter.models.relay import Relayed, complaint_within, may_be_an_error, words_in
+from frouter.net.transport import TransportError
+from frouter.net.watch import HungUp
 from frouter.routing.handoff import as_messages
 from frouter.routing.router import Answer, Decision, Forward
 from frouter.routing.turn import Turn
@@ -14,8 +16,6 @@ from frouter.server.replies import JSON_TYPE, local_reply
 from frouter.server.service import Service
 from frouter.state.logs import RequestRecord
 from frouter.text import clip
-from frouter.transport import TransportError
-from frouter.watch import HungUp
 
 ROUTE_HEADER = "x-function-router-route"
 HUNG_UP = 499  # nginx's status for it. It appears only in the log.

@@ -12,11 +12,11 @@ from email.utils import formatdate
 from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from frouter.net.watch import Expired, HungUp, Watch, WatchedReader
 from frouter.server import endpoints, framing
 from frouter.server.access import parse_address
 from frouter.server.errors import HttpError
 from frouter.server.service import Service
-from frouter.watch import Expired, HungUp, Watch, WatchedReader
 
 HEAD_S = 10.0
 BODY_S = 60.0

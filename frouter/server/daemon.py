@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from frouter.config import Config, load
+from frouter.config.userfiles import ConfigError
 from frouter.server.errors import HttpError
 from frouter.server.heap import Heap
 from frouter.server.listener import Listener
 from frouter.server.service import Service, Shared
 from frouter.state.key_file import generated_key
-from frouter.userfiles import ConfigError
 from frouter.version import VERSION
 
 DRAIN_S = 3.0  # procd kills after five, and the scripts and MCP servers still have to be ended.

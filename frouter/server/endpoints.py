@@ -9,6 +9,7 @@ from typing import Protocol
 from urllib.parse import parse_qsl, unquote
 
 from frouter.models.request import BadRequest, ChatRequest
+from frouter.net.watch import HungUp
 from frouter.routing.turn import UPSTREAM_MODEL, read_turn
 from frouter.server.access import Caller, foreign_origin
 from frouter.server.chat import HUNG_UP, Chat, Client
@@ -17,7 +18,6 @@ from frouter.server.replies import JSON_TYPE, ROUTER_MODEL
 from frouter.server.service import Service
 from frouter.state.logs import RequestRecord
 from frouter.text import Json, encode
-from frouter.watch import HungUp
 
 _CHAT = "/chat/completions"
 _SCHEME_AND_HOST = re.compile(r"^https?://[^/]*")

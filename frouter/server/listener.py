@@ -11,11 +11,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from frouter.net.watch import TICK_S
 from frouter.server.connection import LINGER_S, Connection, Server
 from frouter.server.errors import busy
 from frouter.server.framing import Budget
 from frouter.server.service import Service
-from frouter.watch import TICK_S
 
 MAX_CONNECTIONS = 256
 _LINGERING = 64

@@ -3,9 +3,9 @@
 import secrets
 import time
 
-from frouter import sse
 from frouter.models.answers import Usage
 from frouter.models.request import ChatRequest
+from frouter.net import sse
 from frouter.text import Json, dig, encode
 
 ROUTER_MODEL = "function-router"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from frouter.config import Config
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.models.relay import Upstreams
 from frouter.routing.kit import Kit
 from frouter.routing.router import Ledger, Router

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from frouter.config import Config
+from frouter.config.userfiles import ConfigError
 from frouter.state.store import open_private
-from frouter.userfiles import ConfigError
 
 _SHORTEST_GENERATED_KEY = 16
 

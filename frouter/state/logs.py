@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from frouter.config import Config
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.state.store import open_private
 from frouter.text import clip, dump, printable, utf8
 

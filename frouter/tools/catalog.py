@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from frouter.config import Config
-from frouter.keys import Keys
+from frouter.config.keys import Keys
 from frouter.tools.builtins import builtin_tools
 from frouter.tools.declarations import Declaration, read_declarations
 from frouter.tools.processes import Processes

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from frouter.settings import (
+from frouter.config.readers import (
     Invalid,
     block,
     boolean,
@@ -18,10 +18,10 @@ from frouter.settings import (
     without_comments,
     words,
 )
+from frouter.config.userfiles import ConfigError, read_json_lines
 from frouter.text import Json
 from frouter.tools.schema import schema_problem
 from frouter.tools.tool import NAME_PATTERN, Phrase, Tool
-from frouter.userfiles import ConfigError, read_json_lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)

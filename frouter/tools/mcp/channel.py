@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from frouter.sse import MAX_EVENT_BYTES
+from frouter.net.sse import MAX_EVENT_BYTES
+from frouter.net.watch import Watch
 from frouter.text import Json, dig, parse_or_none
-from frouter.watch import Watch
 
 MAX_MESSAGE_BYTES = MAX_EVENT_BYTES
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -4,7 +4,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from frouter.sse import read_events
+from frouter.net.sse import read_events
+from frouter.net.transport import Response, Transport, TransportError
+from frouter.net.watch import HungUp, Watch
 from frouter.text import Json, dig, encode
 from frouter.tools.mcp import mirror
 from frouter.tools.mcp.channel import (
@@ -16,8 +18,6 @@ from frouter.tools.mcp.channel import (
     TimedOut,
     cancellation,
 )
-from frouter.transport import Response, Transport, TransportError
-from frouter.watch import HungUp, Watch
 
 CANCEL_TIMEOUT_S = 5.0
 GOODBYE_TIMEOUT_S = 0.8

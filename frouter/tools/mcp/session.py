@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from frouter.net.watch import Expired, HungUp, Watch
 from frouter.text import Json, clip, dig, dump
 from frouter.tools.mcp.channel import VERSION_KEY, Channel, Failure, Forgotten, Refused, TimedOut, message
 from frouter.version import VERSION
-from frouter.watch import Expired, HungUp, Watch
 
 STATELESS_VERSION = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from frouter.net.watch import Expired, HungUp, Watch
 from frouter.text import Json, encode
 from frouter.tools.mcp.channel import MAX_MESSAGE_BYTES, Channel, Exited, Failure, TimedOut, cancellation
-from frouter.watch import Expired, HungUp, Watch
 
 GRACE_S = 0.4  # Once after closing its input, and once more after TERM.
 MAX_UNSENT = 256

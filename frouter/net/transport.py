@@ -21,9 +21,9 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 
-from frouter.chunked import dechunk
+from frouter.net.chunked import dechunk
+from frouter.net.watch import Expired, Watch, WatchedReader
 from frouter.version import VERSION
-from frouter.watch import Expired, Watch, WatchedReader
 
 CONNECT_TIMEOUT_S = 5.0
 POOL_SIZE = 64

@@ -10,7 +10,7 @@ from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any
 
-from frouter.settings import (
+from frouter.config.readers import (
     Invalid,
     block,
     boolean,
@@ -32,8 +32,8 @@ from frouter.settings import (
     without_comments,
     words,
 )
+from frouter.config.userfiles import ConfigError, read_json
 from frouter.text import Json
-from frouter.userfiles import ConfigError, read_json
 
 DEFAULT_PATH = "~/.function-router/config.json"
 

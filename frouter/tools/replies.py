@@ -4,9 +4,9 @@ import re
 from functools import reduce
 from typing import Any
 
+from frouter.config.userfiles import ConfigError
 from frouter.text import Json, as_text, dig, member, parse_or_none
 from frouter.tools.tool import Result, Tool
-from frouter.userfiles import ConfigError
 
 _BRACES = re.compile(r"\{\{|\}\}|\{(?P<field>[^{}]*)\}|[{}]")
 

@@ -6,6 +6,8 @@ from bisect import bisect_left
 from functools import cached_property
 from itertools import takewhile
 
+MAX_COMMAND_CHARS = 2000
+
 QUESTION_MARKS = "?？؟⁇⁈⁉﹖"
 QUESTION_PARTICLES = ("吗", "嗎")
 FINAL_MARKS = ".!．！。｡…‼।۔" + QUESTION_MARKS

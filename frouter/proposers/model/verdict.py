@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from enum import Enum
 
 from frouter.loop import Outcome
-from frouter.routing.prompts import COMPLETE, INCOMPLETE
+from frouter.proposers.model.prompts import COMPLETE, INCOMPLETE
 
 
 class Verdict(Enum):

@@ -4,8 +4,10 @@ import re
 import time
 from collections.abc import Hashable, Iterator
 
-from frouter.routing.phrase_reading import Reader, Reading
-from frouter.routing.phrase_syntax import (
+from frouter.config.userfiles import ConfigError
+from frouter.language.text import MAX_COMMAND_CHARS, Message, without_ending
+from frouter.proposers.phrases.reading import Reader, Reading
+from frouter.proposers.phrases.syntax import (
     BadPhrase,
     Choice,
     Listed,
@@ -16,12 +18,9 @@ from frouter.routing.phrase_syntax import (
     Words,
     parse_phrase,
 )
-from frouter.routing.phrase_text import Message, without_ending
-from frouter.routing.turn import MAX_COMMAND_CHARS
 from frouter.text import Json
 from frouter.tools.schema import BadArguments, conform
 from frouter.tools.tool import Phrase, Tool
-from frouter.userfiles import ConfigError
 
 MAX_MATCH_S = 1.0  # Only a slow `pattern`, tried on many stretches of a long message, comes near it.
 

@@ -11,8 +11,8 @@ from bisect import insort
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from frouter.routing.phrase_syntax import Choice, Listed, Number, Part, Slot, Space, Text, Words
-from frouter.routing.phrase_text import Message, asks, without_ending
+from frouter.language.text import Message, asks, without_ending
+from frouter.proposers.phrases.syntax import Choice, Listed, Number, Part, Slot, Space, Text, Words
 from frouter.text import Json
 from frouter.tools.patterns import matches
 

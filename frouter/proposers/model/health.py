@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from frouter.models.client import ModelError
-from frouter.watch import HungUp, Watch
+from frouter.net.watch import HungUp, Watch
 
 STRIKES = 3
 WARM_UP_LIMIT_S = 120.0  # A small box reads the tools slowly, once.

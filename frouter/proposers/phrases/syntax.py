@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from frouter.routing.phrase_text import (
+from frouter.language.text import (
     OPENING_MARKS,
     QUESTION_MARKS,
     QUESTION_PARTICLES,

@@ -19,8 +19,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from frouter.models.answers import Call, Token
-from frouter.routing import grounding
-from frouter.routing.prompts import DECLINE
+from frouter.proposers.model import grounding
+from frouter.proposers.model.prompts import DECLINE
 from frouter.text import as_text
 from frouter.tools.tool import Tool
 

@@ -16,14 +16,14 @@ from collections.abc import Callable, Sequence
 from frouter.config import Config, Model
 from frouter.models.answers import Completion, Token, holds_call_markup, without_thinking
 from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
-from frouter.routing import prompts
+from frouter.net.watch import TICK_S, Watch
+from frouter.proposers.model import prompts
+from frouter.proposers.model.guard import Opening, read_opening
+from frouter.proposers.model.health import Health
+from frouter.proposers.model.verdict import Verdict, read_verdict
 from frouter.routing.errand import Cost
-from frouter.routing.guard import Opening, read_opening
-from frouter.routing.health import Health
-from frouter.routing.verdict import Verdict, read_verdict
 from frouter.text import Json, dump
 from frouter.tools.tool import Tool
-from frouter.watch import TICK_S, Watch
 
 ANSWER_TOKENS = 1024
 VERDICT_TOKENS = 16

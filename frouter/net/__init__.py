@@ -1,0 +1,1 @@
+"""HTTP out, deadlines and server-sent events."""

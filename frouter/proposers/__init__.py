@@ -1,0 +1,1 @@
+"""Who proposes calls, from the cheapest to the dearest."""

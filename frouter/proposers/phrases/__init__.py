@@ -1,0 +1,1 @@
+"""Phrases: the patterns that an owner writes for a tool."""
