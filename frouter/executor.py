@@ -97,7 +97,7 @@ class Executor:
             transcript,
             self._tools_for(task),
             propose,
-            lambda tool, given: tool.run(given, self.settings.timeout_s),
+            lambda tool, given: tool.run(given, self.settings.timeout_s, ""),
         )
         if answer:
             transcript.add(answer)
@@ -125,7 +125,7 @@ class Executor:
             for spec in self._specs
         }
 
-    def _call_back(self, name: str, task: Any, arguments: Json, _limit_s: float) -> Result:
+    def _call_back(self, name: str, task: Any, arguments: Json, _limit_s: float, _caller: str) -> Result:
         assert self.settings.execute_tool_call
         try:
             value = self.settings.execute_tool_call(name, copy.deepcopy(arguments), task)

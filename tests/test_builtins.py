@@ -23,7 +23,7 @@ def home(tmp_path):
 
 
 def run(home, name, roots=("files",), limit_s=20, **arguments):
-    return catalog(home, builtin_tools={"roots": list(roots)}).tools()[name].run(arguments, limit_s)
+    return catalog(home, builtin_tools={"roots": list(roots)}).tools()[name].run(arguments, limit_s, "")
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_which_builtins_are_offered(box):
     assert list(catalog(box.home).tools()) == ["ls", "cat", "find", "grep", "sleep"]
     assert catalog(box.home, builtin_tools={"enabled": False}).tools() == {}
     box.tool("ls", "echo mine")
-    assert catalog(box.home).tools()["ls"].run({}, 20).text == "mine"
+    assert catalog(box.home).tools()["ls"].run({}, 20, "").text == "mine"
 
 
 def test_a_loop_of_links_is_no_way_out(home):

@@ -65,6 +65,15 @@ def test_only_a_declared_tool_with_a_script_is_offered(box):
     assert "line 2: fan has no script" in warning and "scripts/fan.sh" in warning
 
 
+def test_a_tool_can_be_private_and_have_its_own_question(box):
+    box.tool("door", confirm="Unlock the door?", private=True)
+    tools = catalog(box.home).tools()
+    assert [(tool.confirm, tool.private) for tool in tools.values()] == [
+        ("Unlock the door?", True),
+        (False, False),
+    ]
+
+
 def test_a_functions_file_that_was_named_must_exist(tmp_path):
     assert list(catalog(tmp_path).tools()) == ["sleep"]
     with pytest.raises(ConfigError, match="typo.jsonl: No such file"):

@@ -90,7 +90,7 @@ class Rig(ExitStack):
         return [tool.name for tool in self.servers.tools()]
 
     def call(self, name, seconds=PATIENCE_S, **arguments):
-        return self.offer.offered[name].run(arguments, seconds)
+        return self.offer.offered[name].run(arguments, seconds, "")
 
     def seen(self, event):
         return (self.home / "events").read_text().split().count(event)

@@ -17,12 +17,12 @@ from frouter.tools.tool import MAX_OUTPUT_BYTES
 
 @pytest.fixture
 def run(tmp_path):
-    def run(script, arguments=None, limit_s=20, file="t.sh", **settings):
+    def run(script, arguments=None, limit_s=20, file="t.sh", caller="", **settings):
         parameters = {"properties": {name: {} for name in arguments or {}}}
         (tmp_path / "functions.jsonl").write_text(json.dumps({"name": "t", "parameters": parameters}))
         (tmp_path / "scripts").mkdir(exist_ok=True)
         (tmp_path / "scripts" / file).write_bytes(script.encode())
-        return catalog(tmp_path, **settings).tools()["t"].run(arguments or {}, limit_s)
+        return catalog(tmp_path, **settings).tools()["t"].run(arguments or {}, limit_s, caller)
 
     return run
 
@@ -92,6 +92,12 @@ def test_the_environment_has_the_base_folder_and_no_keys(run, tmp_path, monkeypa
     script = 'echo "$KEY$HEADER$SHORT$KEPT $FR_TOOLS_BASE_DIR $(pwd)"'
     result = run(script, api_keys=["${KEY}", "${SHORT}"], tools_base_dir="base")
     assert result.text == f"yes {tmp_path}/base {tmp_path}"
+
+
+@pytest.mark.parametrize("caller", ["kid", ""])
+def test_the_caller_is_named_and_never_inherited(run, monkeypatch, caller):
+    monkeypatch.setenv("FR_CALLER", "parent")
+    assert run('echo "<$FR_CALLER>"', caller=caller).text == f"<{caller}>"
 
 
 def test_a_timeout_kills_the_whole_group(run):

@@ -54,6 +54,6 @@ def _describe(call: Call, kit: Kit) -> Json:
     return {
         "name": call.name,
         "arguments": call.arguments,
-        "confirm": call.name in kit.tools and kit.tools[call.name].confirm,
+        "confirm": call.name in kit.tools and bool(kit.tools[call.name].confirm),
         "refused": None if isinstance(checked, Call) else checked.value["error"],
     }

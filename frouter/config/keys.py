@@ -21,6 +21,7 @@ _FILLERS = frozenset(
     | {"placeholder", "anything"}
 )
 _ALWAYS_INHERITED = ("PATH", "HOME", "USER")
+_NEVER_INHERITED = "NOTIFY_SOCKET|FR_CALLER|FR_ARG_.*"
 
 
 class Keys:
@@ -62,7 +63,7 @@ class Keys:
             name: value
             for name, value in os.environ.items()
             if name in _ALWAYS_INHERITED
-            or not (self._is_secret(value.strip()) or name == "NOTIFY_SOCKET" or name.startswith("FR_ARG_"))
+            or not (self._is_secret(value.strip()) or re.fullmatch(_NEVER_INHERITED, name))
         }
 
     def _is_secret(self, value: str) -> bool:

@@ -77,7 +77,7 @@ class Run:
         with tool.queue:
             if self._gone():
                 raise HungUp
-            result = tool.run(arguments, tool.timeout_s or self._kit.config.tool_exec_timeout_s)
+            result = tool.run(arguments, tool.timeout_s or self._kit.config.tool_exec_timeout_s, "")
         if not result.ok:
             self._forget_route()
         return result._replace(text=self._kit.keys.redact(result.text))

@@ -63,14 +63,14 @@ def builtin_tools(config: Config, launcher: Launcher) -> list[Tool]:
     return [*tools, Tool("sleep", "Pause between two other tool calls.", seconds, _sleep)]
 
 
-def _read_files(launcher: Launcher, job: Json, arguments: Json, limit_s: float) -> Result:
+def _read_files(launcher: Launcher, job: Json, arguments: Json, limit_s: float, _caller: str) -> Result:
     program = pkgutil.get_data("frouter.tools", "file_reader.py")  # As text, since we may be in a zip.
     assert program
     command = [sys.executable, "-I", "-S", "-c", program.decode()]
     return launcher.run(command, {**job, "arguments": arguments}, limit_s, {})
 
 
-def _sleep(arguments: Json, limit_s: float) -> Result:
+def _sleep(arguments: Json, limit_s: float, _caller: str) -> Result:
     time.sleep(min(arguments["seconds"], limit_s))
     if arguments["seconds"] > limit_s:
         return Result.failure(f"Timed out after {limit_s:g} s and was stopped.")

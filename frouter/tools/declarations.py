@@ -36,6 +36,14 @@ def _phrase(value: Any, key: str) -> Phrase:
     return Phrase(words(value, key))
 
 
+def _confirm(value: Any, key: str) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str) or value.strip().lower() in ("", "true", "false", "yes", "no"):
+        raise Invalid(key, "must be true or false, without quotes, or the question to ask")
+    return words(value, key)
+
+
 def _parameters(value: Any, key: str) -> Json:
     schema = {"type": "object", **json_object(value, key)}
     if problem := schema_problem(schema):
@@ -50,7 +58,8 @@ class Declaration:
     parameters: Json | None = setting(optional(_parameters), None)
     phrases: tuple[Phrase, ...] | None = setting(list_of(_phrase), None)
     reply: str | None = setting(optional(words), None)
-    confirm: bool | None = setting(boolean, None)
+    confirm: bool | str | None = setting(_confirm, None)
+    private: bool | None = setting(boolean, None)
     timeout_s: float | None = setting(seconds, None)
     origin: str = field(default="")
 

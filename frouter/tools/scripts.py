@@ -71,12 +71,16 @@ class Launcher(NamedTuple):
     environment: Mapping[str, str]
     folder: Path
 
-    def run_script(self, path: Path, parameters: Json, arguments: Json, limit_s: float) -> Result:
+    def run_script(
+        self, path: Path, parameters: Json, arguments: Json, limit_s: float, caller: str
+    ) -> Result:
         try:
             command = command_for(path)
         except BadScript as error:
             return Result.failure(str(error))
-        return self.run(command, arguments, limit_s, _variables(arguments, parameters))
+        return self.run(
+            command, arguments, limit_s, {**_variables(arguments, parameters), "FR_CALLER": caller}
+        )
 
     def run(
         self, command: Sequence[str], stdin: Json, limit_s: float, variables: Mapping[str, str]

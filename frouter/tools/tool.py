@@ -42,11 +42,14 @@ class Tool(NamedTuple):
     name: str
     description: str
     parameters: Json
-    run: Callable[[Json, float], Result]
-    """Takes valid arguments and a limit in seconds. It reports failures as results and does not raise."""
+    run: Callable[[Json, float, str], Result]
+    """Takes valid arguments, a limit in seconds and the name of the caller's key, or "". It never raises."""
     phrases: tuple[Phrase, ...] = ()
     reply: str | None = None
-    confirm: bool = False
+    confirm: bool | str = False
+    """A string is the question, as a template."""
+    private: bool = False
+    """Its arguments, results and replies stay on the box."""
     timeout_s: float | None = None
     queue: AbstractContextManager[Any] = nullcontext()
     """Held around `run`. Tools that start a process wait here for their turn."""

@@ -165,7 +165,7 @@ class Supervisor:
             origin=self._origin,
         )
 
-    def _call(self, name: str, arguments: Json, seconds: float) -> Result:
+    def _call(self, name: str, arguments: Json, seconds: float, _caller: str) -> Result:
         if not (session := self._session):
             return results.failure(f"{self._origin} is not available: {self._why_down}")
         self._busy_until = max(self._busy_until, time.monotonic() + seconds)
@@ -196,5 +196,5 @@ def _sort_out(listed: list[Any], channel: Channel) -> tuple[dict[str, Json], lis
     return usable, remarks
 
 
-def _outline(offer: ServerOffer) -> list[tuple[str, Json, bool]]:
+def _outline(offer: ServerOffer) -> list[tuple[str, Json, bool | str]]:
     return [(name, offer.offered[name].spec, offer.offered[name].confirm) for name in offer.selected]
