@@ -133,6 +133,8 @@ class Config:
     fr_context_history: ContextHistory = setting(block(ContextHistory), ContextHistory())
     fr_context_preserve: Switch = setting(block(Switch), Switch())
     route_memory: RouteMemory = setting(block(RouteMemory), RouteMemory())
+    ignore_words: tuple[str, ...] = setting(list_of(words), ())
+    yes_words: tuple[str, ...] = setting(list_of(words), ())
     bypass_patterns: tuple[str, ...] = setting(list_of(words), ())
     builtin_tools: BuiltinTools = setting(block(BuiltinTools), BuiltinTools())
     mcp_servers: dict[str, McpServer] = setting(mapping_of(_mcp_server), {})

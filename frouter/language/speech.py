@@ -1,0 +1,154 @@
+"""One reading of a message: its words, its numbers, and what may keep it from being a plain command."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from frouter.language.numbers import with_numbers
+from frouter.language.table import Lexicon, Table
+from frouter.language.words import PAUSES, QUESTION_MARKS, UNSPACED, Word, asks, split
+
+CODES = ("en", "zh", "de", "fr", "es")
+"""The earlier one wins a tie."""
+
+_BLANKS = PAUSES + " \t\r\n\u00a0\u202f\u3000"
+_LONGEST_CLOSING = 8
+
+
+class Cue(NamedTuple):
+    kind: str
+    """One of `table.CUES`. A "command" is a second one: "then", or a joiner with a verb after it."""
+    words: range
+    """Indexes into `Speech.words`."""
+
+
+class Speech(NamedTuple):
+    text: str
+    """As typed, without the politeness and `ignore_words` at its ends."""
+    words: tuple[Word, ...]
+    cues: tuple[Cue, ...]
+    asks: bool
+    language: str
+
+    def has(self, *kinds: str) -> bool:
+        return any(cue.kind in kinds for cue in self.cues)
+
+    def said(self, words: range) -> str:
+        return self.text[self.words[words[0]].start : self.words[words[-1]].end]
+
+
+class Language:
+    """All the tables, and the owner's own words. It never changes, so threads may share it."""
+
+    def __init__(self, ignore_words: Iterable[str] = (), yes_words: Iterable[str] = ()) -> None:
+        self._tables = [Table(code) for code in CODES]
+        self._manners = Lexicon()
+        for table in self._tables:
+            for section in ("opening", "closing", "yes", "no", "filler"):
+                for words in table.entries(section):
+                    self._manners.add(words, section)
+        for said, section in [(ignore_words, "opening"), (ignore_words, "closing"), (yes_words, "yes")]:
+            for words in filter(None, map(_folded, said)):
+                self._manners.add(words, section)
+
+    def read(self, text: str, *, trim: bool = True) -> Speech:
+        is_question, words = asks(text), split(text)
+        tables = self._tables_of(text, words)
+        if trim:
+            starts, ends = self.cuts(text, words)
+            if (starts[-1], ends[-1]) != (0, len(text)):
+                text = text[starts[-1] : ends[-1]]
+                words = split(text)
+        words = with_numbers(text, words, tables[0])
+        cues = dict.fromkeys(cue for table in tables for cue in self._cues(words, table))
+        return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code)
+
+    def cuts(self, text: str, words: Sequence[Word]) -> tuple[list[int], list[int]]:
+        """Where the message may start and end, as each piece of politeness is taken off. A word stays."""
+        folded = [word.folded for word in words]
+        starts, ends = [len(text) - len(text.lstrip())], [len(text.rstrip())]
+        first, stop = 0, len(words)
+        while stop - first > 1 and not text[words[stop - 1].end : ends[-1]].strip(_BLANKS):
+            tails = range(max(first + 1, stop - _LONGEST_CLOSING), stop)
+            tail = next((n for n in tails if "closing" in self._meanings(folded[n:stop])), None)
+            if tail is None or not _is_break(text, words[tail - 1], words[tail]):
+                break
+            stop = tail
+            ends.append(len(text[: words[stop].start].rstrip(_BLANKS)))
+        while stop - first > 1 and not text[starts[-1] : words[first].start].strip(_BLANKS):
+            after, meanings = self._manners.longest(folded, first)
+            if (
+                "opening" not in meanings
+                or after >= stop
+                or not _is_break(text, *words[after - 1 : after + 1])
+            ):
+                break
+            first = after
+            starts.append(len(text) - len(text[words[first - 1].end :].lstrip(_BLANKS)))
+        return starts, ends
+
+    def is_yes(self, text: str, echo: str = "") -> bool:
+        """A plain yes, with nothing beside it but politeness and words of `echo`."""
+        return self._is_plain("yes", text, echo)
+
+    def is_no(self, text: str, echo: str = "") -> bool:
+        return self._is_plain("no", text, echo)
+
+    def say(self, key: str, like: str = "", **values: object) -> str:
+        """One of frouter's own sentences, in the language of the message `like`."""
+        return self._tables_of(like, split(like))[0].sentences[key].format_map(values)
+
+    def _is_plain(self, answer: str, text: str, echo: str) -> bool:
+        if any(mark in text for mark in QUESTION_MARKS + "¿"):
+            return False
+        words, echoed = _folded(text), set(_folded(echo))
+        if answer in self._meanings(["^", *words, "$"]):
+            return True
+        index, is_given = 0, False
+        while index < len(words):
+            stop, meanings = self._manners.longest(words, index)
+            if answer in meanings:
+                is_given = True
+            elif "no" in meanings or not ({*meanings} - {"yes"} or is_given and words[index] in echoed):
+                return False
+            index = max(stop, index + 1)
+        return is_given
+
+    def _meanings(self, words: Sequence[str]) -> tuple[str, ...]:
+        return self._manners.meanings.get(" ".join(words), ())
+
+    def _tables_of(self, text: str, words: Sequence[Word]) -> list[Table]:
+        """Those that know most of the words, so that English "once" is not Spanish for 11."""
+        counts, letters = Counter(word.folded for word in words), set(text)
+        scores = {
+            table: sum(counts[word] for word in table.vocabulary.intersection(counts))
+            + len(letters.intersection(table.letters)) / 2
+            for table in self._tables
+        }
+        best = max(score for table, score in scores.items() if not table.is_unspaced)
+        unspaced = [table for table in scores if table.is_unspaced and UNSPACED.search(text)]
+        spaced = [table for table in scores if not table.is_unspaced and scores[table] == best]
+        return sorted(unspaced + spaced, key=lambda table: (-scores[table], not table.is_unspaced))
+
+    def _cues(self, words: Sequence[Word], table: Table) -> Iterator[Cue]:
+        marked = ["^", *(word.folded if word[3:] == (None, False) else "#" for word in words), "$"]
+        opening = (0, *table.cues.longest(marked, 0))  # It must not hide a cue that begins within it.
+        for first, stop, kinds in (opening, *table.cues.scan(["", *marked[1:]])):
+            covered = range(max(first - 1, 0), min(stop - 1, len(words)))
+            yield from (Cue(kind, covered) for kind in kinds if kind != "plain")
+            if "joiner" in kinds and "command" not in kinds:
+                _, meanings = self._manners.longest(marked, stop)
+                if "opening" in meanings or table.verbs.longest(marked, stop)[1]:
+                    yield Cue("command", covered)
+
+
+def _folded(text: str) -> list[str]:
+    return [word.folded for word in split(text)]
+
+
+def _is_break(text: str, left: Word, right: Word) -> bool:
+    """Not so inside "hi-fi" or "hello.txt"."""
+    gap = text[left.end : right.start]
+    return gap == "," or any(
+        char.isspace() or not char.isascii() for char in gap or left.folded + right.folded
+    )
