@@ -1,10 +1,12 @@
 """Numbers in digits and in words. Each whole expression becomes one word."""
 
 import re
+from collections.abc import Iterator
 
 from frouter.language.table import Table
 from frouter.language.words import Word
 
+_MAX_TERMS = 16
 _ROLES = {"link": "l", "point": "p", "minus": "s", "vague": "v", "wordy": " "}
 # Over one letter a word: digits, number, tens, multiplier, and the roles above. "_" continues an entry.
 _EXPRESSION = re.compile(
@@ -15,40 +17,48 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def with_numbers(text: str, words: list[Word], table: Table) -> list[Word]:
-    roles = ["d" if _is_digits(word.folded) else " " for word in words]
-    terms = {index: words[index].folded for index, role in enumerate(roles) if role == "d"}
-    for first, stop, (meaning, *_) in table.numbers.scan([word.folded for word in words]):
+    runs: list[range] = []
+    for index, word in enumerate(words):
+        if word.folded in table.numbers.words or _is_digits(word.folded):
+            if (
+                runs
+                and runs[-1].stop == index
+                and text[words[index - 1].end : word.start].strip() in ("", "-")
+            ):
+                runs[-1] = range(runs[-1].start, index + 1)
+            else:
+                runs.append(range(index, index + 1))
+    merged: list[Word] = []
+    done = 0
+    for run in runs:
+        for first, stop, value in _expressions([words[index].folded for index in run], table):
+            parts = words[run.start + first : run.start + stop]
+            folded = ("" if table.is_unspaced else " ").join(word.folded for word in parts)
+            if folded[-1].isdecimal() and not text[parts[-1].end - 1].isdecimal():
+                value = None  # 10² folds to 102.
+            merged += words[done : run.start + first]
+            merged.append(Word(folded, parts[0].start, parts[-1].end, value, value is None))
+            done = run.start + stop
+    return merged + words[done:]
+
+
+def _expressions(run: list[str], table: Table) -> Iterator[tuple[int, int, int | float | None]]:
+    roles, terms = ["d" if _is_digits(word) else " " for word in run], run.copy()
+    for first, stop, (meaning, *_) in table.numbers.scan(run):
         role = _ROLES.get(meaning) or ("m" if meaning[0] == "*" else "t" if int(meaning) >= 20 else "n")
         roles[first:stop] = role.ljust(stop - first, "_")
-        terms[first] = meaning
-    merged: list[Word] = []
-    line, done = "".join(roles), 0
-    while found := _EXPRESSION.search(line, done):
+        terms[first:stop] = [meaning] + [""] * (stop - first - 1)
+    for found in _EXPRESSION.finditer("".join(roles)):
         first, stop = found.span()
-        if pause := next((n for n in range(first + 1, stop) if _are_apart(text, words[n - 1], words[n])), 0):
-            found = _EXPRESSION.search(line, first, pause)
-            first, stop = found.span() if found else (pause, pause)
-        merged += words[done:first]
-        if found:
-            value = _value([terms[n] for n in range(first, stop) if n in terms], table)
-            if not text[words[stop - 1].end - 1].isdecimal() and line[stop - 1] == "d":
-                value = None  # 10² folds to 102.
-            folded = ("" if table.is_unspaced else " ").join(word.folded for word in words[first:stop])
-            merged.append(Word(folded, words[first].start, words[stop - 1].end, value, value is None))
-        done = stop
-    return merged + words[done:]
+        yield first, stop, _value(list(filter(None, terms[first:stop])), table)
 
 
 def _is_digits(folded: str) -> bool:
     return folded[0] in "+-." or folded[0].isdecimal()
 
 
-def _are_apart(text: str, left: Word, right: Word) -> bool:
-    return text[left.end : right.start].strip() not in ("", "-")
-
-
 def _value(terms: list[str], table: Table) -> int | float | None:
-    if "vague" in terms:
+    if "vague" in terms or len(terms) > _MAX_TERMS:
         return None
     if terms[0] == "minus":
         value = _value(terms[1:], table)

@@ -19,6 +19,7 @@ class Lexicon:
     def __init__(self) -> None:
         self.meanings: dict[str, tuple[str, ...]] = {}
         """The beginning of a longer entry is here too, with none."""
+        self.words: set[str] = set()
 
     def add(self, words: Sequence[str], meaning: str) -> None:
         entry = ""
@@ -26,6 +27,7 @@ class Lexicon:
             entry = f"{entry} {word}" if entry else word
             self.meanings.setdefault(entry, ())
         self.meanings[entry] += (meaning,)
+        self.words.update(words)
 
     def longest(self, words: Sequence[str], first: int) -> tuple[int, tuple[str, ...]]:
         """Where the longest entry that begins at `first` stops, and its meanings."""
