@@ -1,4 +1,7 @@
-"""A scripted OpenAI-compatible server on loopback, as the routing model or the upstream."""
+"""A scripted OpenAI-compatible server on loopback, as the routing model or the upstream.
+
+The benchmarks use it too.
+"""
 
 import contextlib
 import json
@@ -8,6 +11,7 @@ import select
 import socket
 import sys
 import threading
+import weakref
 from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -96,7 +100,9 @@ class Wire(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        raw = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(raw) < length:
+            raise ConnectionAbortedError("the caller went away")
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.seen = Seen(self.path, headers, raw, self.client_address[1])
         reply = self.server.next_reply(self.seen)
@@ -172,12 +178,13 @@ class FakeModel(ThreadingHTTPServer):
         self.logprobs = False
         self.default = DECLINE if is_routing else "From upstream."
         self.warm_up_reply = calls("any")
+        self.count = 0
         self.requests = []
-        """Without the warm-ups."""
+        """These two leave out the warm-ups."""
         self.warm_ups = []
         self.hung_up = threading.Event()
         self._script = deque()
-        self._connections = []
+        self._connections = weakref.WeakSet()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def script(self, *replies):
@@ -187,13 +194,14 @@ class FakeModel(ThreadingHTTPServer):
         if self.is_routing and seen.is_warm_up:
             self.warm_ups.append(seen)
             return self.warm_up_reply
+        self.count += 1
         self.requests.append(seen)
         if not self._script:
             return self.default
         return self._script[0] if self.is_routing and seen.is_probe else self._script.popleft()
 
     def process_request(self, request, client_address):
-        self._connections.append(request)
+        self._connections.add(request)
         super().process_request(request, client_address)
 
     def handle_error(self, request, client_address):
@@ -203,6 +211,6 @@ class FakeModel(ThreadingHTTPServer):
     def stop(self):
         self.shutdown()
         self.server_close()
-        for connection in self._connections:
+        for connection in list(self._connections):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

@@ -7,8 +7,6 @@ import sys
 import pytest
 from harness import ROOT
 
-from frouter.state.store import Store
-
 BENCH = ROOT / "contrib" / "bench"
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc")
@@ -41,16 +39,13 @@ def kinds(accounts, runs=("s1n1", "s2n2")):
 
 
 def test_the_benchmark_runs():
-    output = run("overhead.py", "--quick", "--only", "tools", "start", "routes", "library")
-    for heading in ("Tools", "Start to first answer", "Local routes", "Library", "Targets"):
+    output = run("overhead.py", "--quick")
+    for heading in ("CPU for a forwarded request", "Peak memory", "Start", "Targets"):
         assert f"## {heading}\n" in output
-    assert "LiteLLM CPU" not in output
 
 
 def test_the_soak_runs():
-    assert "| It serves after each kill | 2 of 2 | ok |" in run(
-        "soak.py", "--requests", "300", "--kills", "2"
-    )
+    assert "| SIGKILL | 2 |" in run("soak.py", "--requests", "300", "--kills", "2")
 
 
 def test_the_worst_case_decides_a_target(bench, capsys):
@@ -96,12 +91,14 @@ def test_a_pending_turn_reaches_the_upstream_once(accounts, seen, found):
     assert kinds(accounts) == found
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-3], lambda data: data.replace(b"kept", b"bent")])
-def test_a_damaged_state_file_is_caught(bench, tmp_path, damage):
-    Store(tmp_path / "sessions", 10, pytest.fail).put("a", {"name": "kept"})
-    state, file = bench("kills").StateReader(tmp_path), tmp_path / "sessions" / "a.json"
-    assert state.unreadable() == []
-    draft = tmp_path / "draft"
-    draft.write_bytes(damage(file.read_bytes()))
-    draft.replace(file)
-    assert state.unreadable() == [str(file)]
+@pytest.mark.parametrize(("runs", "found"), [(0, []), (1, []), (2, ["doubled"])])
+def test_an_action_in_doubt_runs_at_most_once(accounts, runs, found):
+    accounts.may_have_run("s3n3")
+    assert kinds(accounts, ["s1n1", "s2n2", *["s3n3"] * runs]) == found
+
+
+def test_a_torn_or_set_aside_state_file_is_caught(bench, tmp_path):
+    for name, text in {"whole.json": "{}", "torn.json": '{"a', "bent.json.damaged": "{}"}.items():
+        (tmp_path / name).write_text(text)
+    found = bench("restarts").unreadable(tmp_path, since=0)
+    assert {path.name for path in found} == {"torn.json", "bent.json.damaged"}

@@ -7,7 +7,7 @@ import re
 import threading
 from collections import Counter
 
-from scripted import ACTION_ID
+ACTION_ID = re.compile(r"\bs\d+n\d+\b")
 
 
 def ids_under(label, text):
@@ -19,6 +19,7 @@ class Accounts:
     def __init__(self):
         self.tally = Counter()
         self._told = Counter()
+        self._in_doubt = Counter()
         self._problems = []
         self._lock = threading.Lock()
 
@@ -32,6 +33,11 @@ class Accounts:
     def told_ran(self, action):
         with self._lock:
             self._told[action] += 1
+
+    def may_have_run(self, action):
+        """It was killed or cut short, so one run and none are both right."""
+        with self._lock:
+            self._in_doubt[action] += 1
 
     def answered(self, session, text, about=None):
         """An answer holds no id of another session, and does hold the one that it is `about`."""
@@ -52,7 +58,7 @@ class Accounts:
         ran, found = Counter(runs), {kind: [] for kind in ("lost", "crossed", "doubled", "unexpected")}
         for kind, detail in self._problems:
             found[kind].append(detail)
-        for kind, actions in ("lost", self._told - ran), ("doubled", ran - self._told):
+        for kind, actions in ("lost", self._told - ran), ("doubled", ran - self._told - self._in_doubt):
             found[kind] += [
                 f"{a} ran {ran[a]} times; its client was told of {self._told[a]}" for a in actions
             ]

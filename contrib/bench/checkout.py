@@ -1,9 +1,8 @@
-"""Importing this makes `frouter` the one in this checkout, installed or not."""
+"""Importing this finds `frouter`, and the tests' `harness` and `fake_model`, in this checkout."""
 
 import sys
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
-ROOT = BENCH.parent.parent
 
-sys.path.insert(1, str(ROOT))
+sys.path[1:1] = str(BENCH.parents[1]), str(BENCH.parents[1] / "tests")

@@ -1,64 +1,42 @@
-"""What the benchmark's sections share: the models, the contenders and the pace."""
+"""What every benchmark starts from: the two scripted models, and boxes that use them."""
 
 import contextlib
+import signal
+import sys
 import tempfile
-from functools import cached_property, partial
+from collections import deque
 from pathlib import Path
 
-import measuring
-import servers
-import workloads
-from measuring import Job
+import checkout
+from fake_model import FakeModel
+from harness import Box, wait_until
 
-FROUTER, RELAY, LITELLM = "frouter", "relay", "LiteLLM"
+RELAY = [sys.executable, checkout.BENCH / "relay.py"]
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, litellm, quick):
+    """Leaving its `with` block ends every process and removes every file, also after a TERM."""
+
+    def __init__(self):
         super().__init__()
-        self.quick = quick
-        self.rounds, self._batch_s = (1, 0.01) if quick else (5, 0.15)
-        self._starters = {FROUTER: servers.frouter, RELAY: servers.relay}
-        if litellm:
-            self._starters[LITELLM] = partial(servers.litellm, litellm)
-        self.contenders = list(self._starters)
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        self.routing, self.upstream = FakeModel(is_routing=True), FakeModel(is_routing=False)
+        self.routing.logprobs = True
+        for model in self.routing, self.upstream:
+            model.requests = deque(maxlen=1)
+            self.callback(model.stop)
 
-    def home(self, tools=5):
-        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="frouter-bench-")))
-        servers.write_tools(home, workloads.tools(tools))
-        return home
-
-    @cached_property
-    def models(self):
-        return self.enter_context(servers.Models(self.home()))
-
-    def start(self, name, tools=5, **options):
-        return self._starters[name](self.home(tools), self.models, **options)
-
-    @cached_property
-    def proxies(self):
-        """One of each contender, for the sections that need no fresh one."""
-        return {name: self.enter_context(self.start(name)) for name in self.contenders}
-
-    def compare(self, jobs, clients=1, longer=1):
-        return measuring.compare(jobs, self.rounds, self._batch_s * longer, clients)
-
-    def routing_calls(self, job):
-        with job.connect() as connection:
-            before = self.models.routing_calls()
-            job.act(connection)
-            return self.models.routing_calls() - before
+    def box(self, tools):
+        """Not yet started. Each tool holds the arguments of `Box.tool`."""
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="frouter-bench-"))
+        box = Box(Path(folder).resolve() / "home", self.routing, self.upstream)
+        self.callback(box.kill)
+        for tool in tools:
+            box.tool(**tool)
+        return box
 
 
-def expect(reply, route="upstream", characters=4 * workloads.EVENTS):
-    """An error is quick, so it must never be timed as an answer."""
-    is_whole = b"[DONE]" in reply.body[-20:] or not reply.body.startswith(b"data:")
-    is_long_enough = route != "upstream" or reply.body.count(b"x") >= characters
-    if reply.status != 200 or reply.route not in (route, None) or not (is_whole and is_long_enough):
-        raise SystemExit(
-            f"wanted a whole answer by {route}: {reply.status} {reply.route} {reply.body[-500:]}"
-        )
-
-
-def forwarding(server, body, session=None):
-    return Job(lambda client: expect(client.chat(body, session)), server.cpu_s, server.client)
+def until_ready(box):
+    """A real model's warm-up, or learning many examples, takes longer than a test may."""
+    wait_until(lambda: box.get("/ready").ok, seconds=600, pause_s=0.02)
+    return box

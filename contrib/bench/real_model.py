@@ -6,15 +6,14 @@ The tools are stand-ins that print a result and do nothing, and the upstream is 
 import argparse
 import contextlib
 import json
-import subprocess
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
 
-import servers
-from client import chat_body
+import checkout  # noqa: F401
+from harness import ROUTE
+from lab import Lab, until_ready
 from plain import Plain
 from report import Report, hardware
 
@@ -22,42 +21,29 @@ from frouter.cli import scoring
 from frouter.models.answers import read_completion
 from frouter.tools.tool import Tool
 
-SCRIPT = """echo '{"result":"ok"}'"""
 
-
-class Bench(contextlib.ExitStack):
+class Bench(Lab):
     def __init__(self, options):
         super().__init__()
         self.options = options
         self.functions = [json.loads(line) for line in options.functions.read_text().splitlines() if line]
         self.tools = {f["name"]: Tool(**f, run=None) for f in self.functions}
         self.cases = scoring.read_cases(options.cases, self.tools)
-        home = self.home()
-        self.models = self.enter_context(servers.Models(home))
-        self.plain = Plain(
-            options.url, options.model, self.functions, home / f"scripts/{next(iter(self.tools))}.sh"
-        )
+        script = self.configured().home / f"scripts/{next(iter(self.tools))}.sh"
+        self.plain = Plain(options.url, options.model, self.functions, script)
 
-    def home(self, **keys):
-        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="frouter-bench-")))
-        servers.write_tools(home, [{**function, **keys, "script": SCRIPT} for function in self.functions])
-        return home
-
-    def config(self, home, **settings):
+    def configured(self, **keys):
+        box = self.box({**function, **keys} for function in self.functions)
         routing = {"base_url": self.options.url, "model": self.options.model}
-        upstream = {"base_url": self.models.url("upstream"), "model": "big"}
-        settings |= {"routing": routing, "upstream": upstream, "routing_timeout_s": self.options.timeout}
-        (home / "config.json").write_text(json.dumps(settings))
-        return home / "config.json"
+        box.configure(routing=routing, routing_timeout_s=self.options.timeout)
+        return box
 
     @contextlib.contextmanager
     def frouter(self, **keys):
         """Gives a function from a sentence to its route and its seconds."""
-        home, port = self.home(**keys), servers.free_port()
-        command = [*servers.FROUTERD, "--config", self.config(home, listen_port=port)]
-        with servers.Server(command, port, home) as server, server.client() as client:
-            servers.eventually(lambda: client.get("/ready").status == 200, 180, 0.1)
-            yield lambda say: timed(lambda: client.chat(chat_body(say)).route)
+        box = until_ready(self.configured(**keys).launch(wait_for_model=False))
+        yield lambda say: timed(lambda: box.chat(say, timeout=600).headers.get(ROUTE))
+        box.stop()
 
 
 def timed(action):
@@ -75,15 +61,7 @@ def accuracy(bench, report):
         plain["invented"] += grade == scoring.RIGHT and bool(scoring.invented(case, calls, bench.tools))
         if grade == scoring.LEFT_ALONE:
             declined[case.say] = seconds
-    command = [
-        *servers.FROUTERD,
-        "eval",
-        bench.options.cases,
-        "--json",
-        "--config",
-        bench.config(bench.home()),
-    ]
-    ours = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)  # It exits 1 after a timeout.
+    ours = json.loads(bench.configured().cli("eval", bench.options.cases, "--json", timeout=None).stdout)
     plain.update({whole: ours[whole] for whole in ("commands", "non_commands")})
     measures = (
         ("Non-commands acted on", "acted_on", "non_commands"),

@@ -1,9 +1,10 @@
 """The baseline: one unstreamed routing call and the upstream call, and nothing else.
 
-python relay.py PORT ROUTING_URL UPSTREAM_URL FUNCTIONS_FILE
+It starts as frouterd does: python relay.py --config config.json
 """
 
 import json
+import os
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,10 +18,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         said = body["messages"][-1]["content"]
-        if isinstance(said, list):
-            said = " ".join(part.get("text", "") for part in said)
-        question = {"model": "small", "messages": [{"role": "user", "content": said}], "tools": tools}
-        session.post(f"{routing_url}/chat/completions", json=question, timeout=10).json()
+        if routing_url:
+            question = {"model": "small", "messages": [{"role": "user", "content": said}], "tools": tools}
+            session.post(f"{routing_url}/chat/completions", json=question, timeout=10).json()
 
         body["model"] = "big"
         with session.post(f"{upstream_url}/chat/completions", json=body, stream=True, timeout=60) as answer:
@@ -41,15 +41,15 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 512  # This and the pool's size let it serve 64 clients without reconnecting.
-
-
 if __name__ == "__main__":
-    port, routing_url, upstream_url, functions_file = sys.argv[1:]
-    with open(functions_file) as lines:
+    os.chdir(os.path.dirname(sys.argv[-1]))
+    with open("config.json") as file:
+        config = json.load(file)
+    routing_url, upstream_url = (config.get(role, {}).get("base_url") for role in ("routing", "upstream"))
+    with open("functions.jsonl") as lines:
         keys = ("name", "description", "parameters")
         tools = [{"type": "function", "function": {k: f[k] for k in keys}} for f in map(json.loads, lines)]
     session = requests.Session()
-    session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=64))
-    Server(("127.0.0.1", int(port)), Handler).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    print(f"listening on http://127.0.0.1:{server.server_port}/v1", file=sys.stderr)
+    server.serve_forever()

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from pathlib import Path
 
 import requests
@@ -11,6 +12,7 @@ import requests
 class Report:
     def __init__(self):
         self._targets = []
+        self._started, self._load = time.monotonic(), os.getloadavg()[0]
 
     def table(self, title, note, rows):
         """`rows` are dicts of the same columns."""
@@ -37,6 +39,7 @@ class Report:
         if self._targets:
             self.table("Targets", "From this run, against scripted (simulated) models.", self._targets)
         print(f"\nHardware: {hardware()}")
+        print(f"The run took {time.monotonic() - self._started:.0f} s, from a load of {self._load:.2f}.")
 
 
 def hardware():

@@ -1,112 +1,104 @@
-"""Mixed traffic with faults, then random `kill -9`s, against scripted models on loopback. Linux only."""
+"""Mixed traffic with faults, then restarts in mid-command, against scripted models. Linux only."""
 
 import argparse
+import contextlib
+import itertools
 import math
+import random
 import re
 import signal
-import statistics
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from statistics import median
 
 import checkout  # noqa: F401
-import kills
-import servers
+import restarts
 import traffic
-from accounts import Accounts
-from report import Report, hardware
-from servers import Server, eventually
+from accounts import ACTION_ID, Accounts
+from harness import FROUTERD, wait_until
+from lab import Lab
+from report import Report
+from traffic import CLIENTS, STEPS
 
-from frouter.net.transport import POOL_SIZE
-
-CLIENTS = 64
 SESSIONS = 10_000
-PEAK_MB = 128
+PEAK_MB = 80
 FLAT = 1.1
 MOST_MISSED = 0.05
 ROUTES = ("phrase", "memory", "function", "upstream")
-_WARM_AFTER = 2000  # Requests. Before that the pools and the stores are still filling.
+
+_WARM_AFTER = 3000  # Requests. Before that the pools and the stores are still filling.
+_STEPS_A_VISIT = 3
 _DISTURBANCES = 20
-_SETTLE_S = 10
 
 
 def check(what, found, passed):
-    return {
-        "Check": what,
-        "Found": found,
-        "Result": {True: "ok", False: "FAILED", None: "not judged"}[passed],
-    }
+    result = {True: "ok", False: "FAILED", None: "not judged"}[passed]
+    return {"Check": what, "Found": found, "Result": result}
 
 
 def none_of(what, problems):
-    return check(f"No {what}", f"{len(problems)}, such as {problems[0]}" if problems else 0, not problems)
+    for problem in problems[:20]:
+        print(f"{what}: {problem}", file=sys.stderr)
+    return check(f"No {what}", len(problems), not problems)
 
 
-def reload(server):
-    before = server.output.count("reloaded")
-    server.process.send_signal(signal.SIGHUP)
-    return eventually(lambda: server.output.count("reloaded") > before, _SETTLE_S)
+def complaints(box):
+    return re.findall(r".*(?:Traceback|internal error|is damaged).*", box.stderr)
 
 
-def run_traffic(server, plan, requests):
+def run_traffic(box, accounts, steps, requests):
     """Returns resident MB through the run, as (share of the run done, MB)."""
-    accounts, samples, disturbed = plan.accounts, [], 0
+    mix = [name for name in steps for _ in range(STEPS[name][1])]
+    plan = itertools.chain(steps, itertools.cycle(random.sample(mix, len(mix))))  # One of each comes first.
+
+    def drive(number):
+        caller = traffic.Caller(box, accounts, number)
+        with caller.client.http:
+            for session in itertools.cycle(range(number, SESSIONS, CLIENTS)):
+                if accounts.tally["requests"] >= requests or box.process.poll() is not None:
+                    return
+                visit = traffic.Visit(caller, f"s{session}")
+                all(caller.take(next(plan), visit) for _ in range(_STEPS_A_VISIT))
+
+    samples = []
     with ThreadPoolExecutor(CLIENTS) as pool:
-        clients = [
-            pool.submit(plan.drive, server, range(n, SESSIONS, CLIENTS), requests) for n in range(CLIENTS)
-        ]
+        clients = [pool.submit(drive, number) for number in range(CLIENTS)]
         try:
-            while wait(clients, timeout=0.1).not_done and server.process.poll() is None:
-                done = accounts.tally["requests"] / requests
-                samples.append((done, server.rss_mb()))
-                if disturbed < (due := math.ceil(min(done, 0.9) * _DISTURBANCES)):
-                    disturbed = due
-                    (server.home / "logs" / "router.log").unlink(missing_ok=True)
-                    accounts.count("deleted logs")
-                    if reload(server):
-                        accounts.count("reloads")
-                    else:
-                        accounts.problem("unexpected", "HUP brought no reload")
+            while wait(clients, timeout=0.1).not_done:
+                assert box.process.poll() is None, f"frouterd died ({box.process.returncode}):\n{box.stderr}"
+                samples.append((done := accounts.tally["requests"] / requests, box.rss_mb()))
+                if accounts.tally["reloads"] < math.ceil(min(done, 0.9) * min(_DISTURBANCES, requests / 100)):
+                    (box.home / "logs" / "router.log").unlink(missing_ok=True)
+                    box.reload()
+                    accounts.count("reloads")
                     print(f"{done:.0%} of the requests, {samples[-1][1]:.1f} MB", file=sys.stderr)
         except BaseException:
-            server.kill()  # That ends the clients, so that Ctrl-C need not wait for them.
+            box.kill()  # That ends the clients, so that Ctrl-C need not wait for them.
             raise
     for client in clients:
         client.result()
-    if server.process.poll() is not None:
-        raise SystemExit(f"frouterd died:\n{server.output}")
     return samples
 
 
-def check_actions(plan):
-    tally, runs = plan.accounts.tally, (plan.home / "runs").read_text().split()
-    names = {"unexpected": "unexpected answer"}
-    for kind, problems in plan.accounts.problems(runs).items():
-        yield none_of(names.get(kind, f"{kind} action or turn"), problems)
-    wanted = [*traffic.STEPS, *(f"route {route}" for route in ROUTES), "reloads"]
-    yield none_of("route or fault left out", [name for name in wanted if not tally[name]])
-    missed, commands = tally["commands missed"], tally["commands for the model"]
-    what = f"At most {MOST_MISSED:.0%} of sound commands go upstream"
-    yield check(
-        what, f"{missed:,} of {commands:,}", missed <= MOST_MISSED * commands if commands >= 1000 else None
-    )
+def children(box):
+    """With zombies, and with orphans, which are known by working in its home."""
+    count = 0
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parent = int((entry / "stat").read_text(errors="replace").rpartition(")")[2].split()[1])
+            count += parent == box.process.pid or (entry / "cwd").readlink().is_relative_to(box.home)
+    return count
 
 
-def check_leaks(server, at_start):
-    def settles(what, measure, most):
-        passed = eventually(lambda: measure(server) <= most, _SETTLE_S)
-        return check(what, f"{measure(server)}, of at most {most}", passed)
-
-    yield settles("No leaked thread", Server.threads, at_start["threads"])
-    yield settles("No leaked child", Server.children, 0)
-    pooled = at_start["descriptors"] + 2 * POOL_SIZE
-    yield settles("No leaked descriptor, with the models' pools open", Server.descriptors, pooled)
-    reload(server)
-    yield settles(
-        "No leaked descriptor, once a reload has closed them", Server.descriptors, at_start["descriptors"]
-    )
+def check_leaks(box, measures, at_start):
+    box.reload()  # It closes the models' kept connections.
+    for what, measure in measures.items():
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda what=what: measures[what]() <= at_start[what], pause_s=0.1)
+        found = measure()
+        yield check(f"No leaked {what}", f"{found}, from {at_start[what]}", found <= at_start[what])
 
 
 def check_memory(samples, peak_mb, requests):
@@ -114,63 +106,67 @@ def check_memory(samples, peak_mb, requests):
     if requests / 10 < _WARM_AFTER:
         yield check(what, f"needs {10 * _WARM_AFTER:,} requests", None)
     else:
-        early, late = (
-            statistics.median(mb for done, mb in samples if at <= done < at + 0.1) for at in (0.1, 0.9)
-        )
+        early, late = (median(mb for done, mb in samples if at <= done < at + 0.1) for at in (0.1, 0.9))
         yield check(what, f"{early:.1f} MB, then {late:.1f} MB", late <= FLAT * early)
     yield check(f"Peak memory under {PEAK_MB} MB", f"{peak_mb:.1f} MB", peak_mb < PEAK_MB)
 
 
-def soak(plan, models, requests):
-    with servers.frouter(plan.home, models, **traffic.SETTINGS) as server:
-        with server.client() as client:
-            eventually(lambda: client.get("/ready").status == 200, _SETTLE_S)
-        time.sleep(0.2)  # For the threads of that connection and of the warm-up to end.
-        at_start = {"threads": server.threads(), "descriptors": server.descriptors()}
-        samples = run_traffic(server, plan, requests)
-        yield from check_actions(plan)
-        yield from check_leaks(server, at_start)
-        yield from check_memory(samples, server.peak_mb(), requests)
-        is_back = (plan.home / "logs" / "router.log").exists()
-        yield check("The deleted log is back", "yes" if is_back else "no", is_back)
+def long_life(box, command, accounts, options):
+    box.launch(command=command)
+    time.sleep(0.2)  # For the warm-up's thread to end.
+    measures = {"thread": box.threads, "descriptor": box.descriptors, "child": lambda: children(box)}
+    at_start = {what: measure() for what, measure in measures.items()}
+    samples = run_traffic(box, accounts, options.only or list(STEPS), options.requests)
+    yield from check_leaks(box, measures, at_start)
+    yield from check_memory(samples, box.peak_mb(), options.requests)
+    yield check("The deleted log is back", f"{len(box.log.splitlines())} lines", bool(box.log))
+    box.stop()
+    yield none_of("traceback in the long life", complaints(box))
 
 
-def kill(plan, models, count):
-    state = kills.StateReader(plan.home / "state")
-    unreadable, served = state.unreadable(), 0
-    for _ in range(count):
-        served += kills.kill_under_load(plan.home, models, plan.serials)
-        unreadable += state.unreadable()
-    yield check("It serves after each kill", f"{served} of {count}", served == count)
-    yield none_of(f"unreadable state file, of {state.versions:,} read", unreadable)
+def short_lives(box, command, accounts, options):
+    signals = [signal.SIGKILL] * options.kills
+    faults, since = [], 0
+    for _ in restarts.lives(box, command, accounts, random.sample(signals, len(signals))):
+        faults += complaints(box) + restarts.unreadable(box.home / "state", since)
+        since = time.time() - 1
+    yield none_of("traceback or unreadable state file in the short lives", faults)
+
+
+def check_actions(box, accounts, options):
+    for kind, problems in accounts.problems(ACTION_ID.findall(" ".join(box.runs))).items():
+        yield none_of("unexpected answer" if kind == "unexpected" else f"{kind} action or turn", problems)
+    wanted = options.only or [*STEPS, *(f"route {route}" for route in ROUTES), "reloads"]
+    yield none_of("route or fault left out", [name for name in wanted if not accounts.tally[name]])
+    missed, commands = accounts.tally["sound commands missed"], accounts.tally["sound commands"]
+    passed = missed <= MOST_MISSED * commands if commands >= 1000 else None
+    yield check(f"At most {MOST_MISSED:.0%} of sound commands go upstream", f"{missed} of {commands}", passed)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=100_000, help="default: %(default)s")
-    parser.add_argument("--kills", type=int, default=200, help="default: %(default)s")
+    parser.add_argument("--requests", type=int, default=40_000, help="default: %(default)s")
+    parser.add_argument("--kills", type=int, default=50, help="default: %(default)s")
+    parser.add_argument("--only", nargs="+", metavar="STEP", choices=STEPS, help=", ".join(STEPS))
     options = parser.parse_args()
-    if options.requests < 100 or options.kills < 0:
-        parser.error("it takes 100 requests to try every route and fault, and kills cannot be negative")
+    if options.requests < 200:
+        parser.error("it takes 200 requests to try every route and fault")
 
-    servers.exit_on_term()
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="frouter-soak-") as folder:
-        home = Path(folder).resolve() / "home"
-        home.mkdir()
-        servers.write_tools(home, traffic.tools(home))
-        plan = traffic.Traffic(home, Accounts())
-        with servers.Models(home.parent) as models:
-            checks = [*soak(plan, models, options.requests), *kill(plan, models, options.kills)]
-        complaints = re.findall(r".*(?:Traceback|internal error|is damaged).*", (home / "output").read_text())
-        checks.append(none_of("traceback or damaged file in the daemon's output", complaints))
-
+    report, accounts = Report(), Accounts()
+    with Lab() as lab:
+        lab.routing.default, lab.upstream.default = traffic.routing_model, traffic.upstream_model
+        box = lab.box(traffic.tools())
+        box.configure(**traffic.SETTINGS)
+        checks = [
+            *long_life(box, FROUTERD, accounts, options),
+            *short_lives(box, FROUTERD, accounts, options),
+            *check_actions(box, accounts, options),
+        ]
     print("# frouter's soak, against scripted (simulated) models")
-    report, tally = Report(), plan.accounts.tally
-    note = f"{CLIENTS} clients in {len(plan.sessions):,} sessions, half of the requests streamed."
-    report.table("Traffic", note, [{"What": name, "Count": f"{n:,}"} for name, n in tally.most_common()])
-    report.table("Checks", f"After the traffic and {options.kills} kills.", checks)
-    print(f"\nHardware: {hardware()}\nThe run took {time.monotonic() - started:.0f} s.")
+    counts = [{"What": name, "Count": f"{count:,}"} for name, count in accounts.tally.most_common()]
+    report.table("Traffic", f"{CLIENTS} clients, with half of the requests streamed.", counts)
+    report.table("Checks", "After the traffic and the restarts.", checks)
+    report.finish()
     return int(any(row["Result"] == "FAILED" for row in checks))
 
 

@@ -1,237 +1,240 @@
-"""The soak's tools, and what its clients do in a session."""
+"""The soak's tools and models, and each thing that one of its clients may do."""
 
+import fcntl
 import itertools
-import os
+import json
 import random
+import re
+import threading
+import time
 from functools import partial
 
-from accounts import ids_under
-from client import BROKEN, chat_body
-from scripted import FAULTS, STAGES, talk
-from servers import eventually
-from workloads import ID_PARAMETER
+import checkout  # noqa: F401
+import requests
+import scripted
+from accounts import ACTION_ID, ids_under
+from harness import ROUTE, Client, text_of, user
 
-# Short, so that a model that hangs holds a client for seconds and not minutes.
+CLIENTS = 32
+# The timeouts are short, so that a model that hangs holds a client for seconds and not minutes.
 SETTINGS = {"routing_timeout_s": 1.5, "upstream_timeout_s": 3}
-_STEPS_A_VISIT = 3
+STAGES = ("routing", "wording", "upstream")
+
+_STREAM_EVENTS = 20
+_SERIALS = itertools.count()
 
 
-def tools(home):
-    def tool(name, then="echo ok", **keys):
-        script = f'echo "$FR_ARG_ID" >> "{home}/runs"\n{then}'
-        return {
-            "name": name,
-            "description": f"The {name}.",
-            "parameters": ID_PARAMETER,
-            "script": script,
-            **keys,
-        }
+def tools():
+    def tool(name, script="echo ok", **keys):
+        parameters = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+        return {"name": name, "script": script, "parameters": parameters, **keys}
 
-    def spoken(name, then="echo ok", **keys):
-        return tool(name, then, phrases=[f"{name} {{id}}"], reply="Done {id}.", **keys)
+    def spoken(name, script="echo ok", **keys):
+        return tool(name, script, phrases=[f"{name} {{id}}"], reply="Done {id}.", **keys)
 
-    gate = f'"{home}/$FR_ARG_ID.gate"'
+    # A retry rightly runs again once its tool has run for anyone else, so each client has one to itself.
+    # It adds a byte to its gate for each run, and waits while the client holds the gate locked.
+    gated = 'gate="$HOME/gate{}"; printf x >> "$gate"; flock "$gate" echo ok'
     return [
         tool("record"),
         spoken("note"),
         spoken("unlock", confirm=True),
-        spoken("wait", f"[ -p {gate} ] && read -r _ < {gate}; echo ok"),
+        spoken("linger", "sleep 0.2; echo ok"),
         spoken("fail", "exit 1"),
         spoken("stall", "sleep 60", timeout_s=1),
+        *(spoken(f"wait{number}", gated.format(number)) for number in range(CLIENTS)),
     ]
 
 
-class Unexpected(Exception):
-    pass
+def routing_model(wire):
+    """ "please TOOL ID" is a call."""
+    stage = "wording" if wire.seen.messages[-1]["role"] == "tool" else "routing"
+    return _fault(wire, stage) or scripted.obedient(_calls_for, lambda said: f"Done. {_seen(said)}")
+
+
+def upstream_model(wire):
+    if b"talk at length" in wire.seen.raw:
+        return scripted.talks(_STREAM_EVENTS, pause_s=0.001)
+    return _fault(wire, "upstream") or f"Upstream. {_seen(wire.seen.messages)}"
+
+
+def _calls_for(said):
+    return [(name, {"id": action}) for name, action in re.findall(r"^please (\w+) (\w+)", said)]
+
+
+def _fault(wire, stage):
+    said = next(m["content"] for m in reversed(wire.seen.messages) if m["role"] == "user")
+    asked = re.search(rf"despite {stage}-(\w+)$", said)
+    return asked and scripted.FAULTS[asked[1]]
+
+
+def _seen(messages):
+    """A model repeats the ids that it was shown, so that a client can tell whose words reached it."""
+    said = " ".join(m["content"] for m in messages if m["role"] == "user")
+    ran = ACTION_ID.findall("".join(re.findall(r'"ran":\[(.*?)\],"not_run"', said)))
+    return f"seen={','.join(dict.fromkeys(ACTION_ID.findall(said)))} ran={','.join(ran[:1])}"
 
 
 class Visit:
     """A client's stay in one session, which nobody else uses meanwhile."""
 
-    def __init__(self, traffic, client, session):
-        self._traffic, self._accounts, self._client, self._session = (
-            traffic,
-            traffic.accounts,
-            client,
-            session,
-        )
-        self._pending, self._delivered = [], []
+    def __init__(self, caller, session):
+        self.caller, self.accounts, self.session = caller, caller.accounts, session
+        self.pending, self._delivered = [], []
 
     def question(self):
-        action = self._new_id()
-        text = self._ask(f"tell me about {action}", "upstream", action).text
-        self._accounts.handed_off(text, self._pending, self._delivered)
-        self._delivered += self._pending
-        self._pending = []
+        action = self.new_id()
+        self.accounts.handed_off(
+            self._ask(f"tell me about {action}", "upstream", action), self.pending, self._delivered
+        )
+        self._delivered += self.pending
+        self.pending = []
 
     def phrase(self):
-        action = self._new_id()
+        action = self.new_id()
         self._ask(f"note {action}", "phrase", action)
         self._ran_here(action)
 
     def function(self):
-        action = self._new_id()
-        if self._through_model(f"please {random.choice(('note', 'record'))} {action}", action):
-            self._pending.append(action)
+        action = self.new_id()
+        self._through_model(f"please {random.choice(('note', 'record'))} {action}", action)
 
     def memory(self):
         """Outside any session, since a route is remembered for the context that it was said in."""
-        action = self._new_id()
+        action = self.new_id()
         for _ in range(2):
             self._through_model(f"please record {action}", action, in_session=False)
 
     def confirm(self):
-        action = self._new_id()
+        action = self.new_id()
         self._ask(f"unlock {action}", "phrase", action)
         if random.random() < 0.7:
             self._ask("yes", "phrase", action)
             self._ran_here(action)
         else:
             self._ask("no", "phrase")
-        self._ask("yes", "upstream")  # Nothing is held any more, so this one must run nothing.
-        self._pending = []
+        self._ask("yes", None)  # Nothing is held any more, so this one must run nothing.
+        self.pending = []
 
-    def hang_up_on_script(self):
-        """The script waits at a FIFO: a client that left after its answer would rightly get a second run."""
-        action = self._new_id()
-        body, gate = self._body(f"wait {action}"), self._traffic.home / f"{action}.gate"
-        os.mkfifo(gate)
-        self._post(body)
-        writer = eventually(partial(_open_gate, gate), self._client.timeout)
-        self._client.close()
-        gate.unlink()
-        if writer is None:
-            raise Unexpected(f"the script of {action} never started")
-        with open(writer, "wb") as open_gate:
-            if random.random() < 0.5:  # The script ends before the retry, or during it.
-                open_gate.close()
-            self._post(body)
-        self._hear("phrase", action)
-        self._ran_here(action)
+    def retry(self, in_session=True):
+        """Time out, retry, then repeat: the retry must not run again, and the repeat must."""
+        action, stream = self.new_id(), random.random() < 0.5
+        said = f"wait{self.caller.number} {action}"
+        ask = partial(self._ask, said, "phrase", action, in_session, stream=stream)
+        with open(self.caller.gate, "w") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            try:
+                ask(timeout=(20, random.choice((0.002, 0.02, 0.15))))  # Before the script starts, or in it.
+                raise AssertionError(f"{action} was answered before its script ended")
+            except (requests.Timeout, requests.ConnectionError):  # The latter, if a stream had begun.
+                pass
+            # The script ends before the retry arrives, as it arrives, or while it waits.
+            opening = threading.Timer(random.uniform(0, 0.02), fcntl.flock, [gate, fcntl.LOCK_UN])
+            opening.start()
+            time.sleep(random.uniform(0, 0.02))
+            try:
+                for wanted, after in (1, "retry"), (2, "repeat"):
+                    ask()
+                    self._ran_here(action, in_session)
+                    if (runs := self.caller.gate.stat().st_size) != wanted:
+                        kind = "lost" if runs < wanted else "doubled"
+                        self.accounts.problem(kind, f"{action} had run {runs} times after its {after}")
+            finally:
+                opening.join()
 
     def hang_up_on_stream(self):
-        body = chat_body(talk(20, pause_us=1000), stream=True)
-        self._post(body)
-        with self._client.getresponse() as response:
-            response.read(1)
-            self._client.close()
-        self._post(body)
-        if self._hear("upstream").text != "xxxx xxxx," * 10:
-            raise Unexpected("a stream came through changed")
-        self._pending = []
+        body = {"messages": [user("talk at length")], "stream": True}
+        with self.caller.client.post("/v1/chat/completions", body, self.session, stream=True) as answer:
+            next(answer.iter_content(1))
+        text = self._ask("talk at length", "upstream", stream=True)
+        assert text == "word " * _STREAM_EVENTS, "a stream came through changed"
+        self.pending = []
 
     def failing_script(self, tool):
-        action = self._new_id()
+        action = self.new_id()
         self._handed_off(self._ask(f"{tool} {action}", "upstream", action), action)
 
     def model_fault(self, stage, fault):
-        action, said = self._new_id(), "tell me about" if stage == "upstream" else "please record"
-        self._post(self._body(f"{said} {action} despite {stage}-{fault}"))
+        action = self.new_id()
         if stage != "upstream":
-            return self._handed_off(self._hear("upstream", action), action)
-        self._pending = []
+            return self._through_model(
+                f"please record {action} despite {stage}-{fault}", action, False, False
+            )
+        self.pending = []
         try:
-            status = self._client.reply().status
-        except BROKEN:  # An answer that has begun can only be cut.
-            return self._client.close()
-        if status not in (502, 504):
-            raise Unexpected(f"status {status} for an upstream's {fault}")
+            status = self.send(f"tell me about {action} despite {stage}-{fault}").status_code
+        except requests.exceptions.ChunkedEncodingError:  # An answer that has begun can only be cut.
+            return None
+        assert status in (502, 504), f"status {status} for an upstream's {fault}"
         return None
 
-    def _through_model(self, said, action, in_session=True):
-        """Whether it was answered locally. The faults of other clients can have the routing model skipped."""
-        self._post(self._body(said), in_session)
-        reply = self._hear(None, action)
-        self._accounts.count("commands for the model")
-        if reply.route == "upstream":
-            self._accounts.count("commands missed")
-            self._handed_off(reply, action)
+    def new_id(self):
+        return f"{self.session}n{next(_SERIALS)}"
+
+    def send(self, said, in_session=True, **options):
+        self.accounts.count("requests")
+        options.setdefault("stream", random.random() < 0.5)
+        return self.caller.client.chat(said, self.session if in_session else None, **options)
+
+    def _through_model(self, said, action, in_session=True, is_sound=True):
+        """The faults of other clients can have the routing model skipped."""
+        text = self._ask(said, None, action, in_session)
+        self.accounts.count("sound commands" if is_sound else "unsound commands")
+        if not text.startswith("Upstream."):
+            return self._ran_here(action, in_session)
+        self.accounts.count("sound commands missed" if is_sound else "unsound commands missed")
+        return self._handed_off(text, action)
+
+    def _handed_off(self, text, action):
+        if action in ids_under("ran", text):
+            self.accounts.told_ran(action)
+        self.pending = []
+
+    def _ran_here(self, action, in_session=True):
+        self.accounts.told_ran(action)
+        self.pending += [action] * in_session
+
+    def _ask(self, said, route, about=None, in_session=True, **options):
+        answer = self.send(said, in_session, **options)
+        text, taken = text_of(answer), answer.headers[ROUTE]
+        assert route in (None, taken), f"{said!r} was answered by {taken} and not {route}: {text}"
+        self.accounts.count(f"route {taken}")
+        self.accounts.answered(self.session, text, about)
+        return text
+
+
+class Caller:
+    """One of the soak's clients."""
+
+    def __init__(self, box, accounts, number):
+        self.accounts, self.number, self.gate = accounts, number, box.home / f"gate{number}"
+        self.client = Client(box.url)
+
+    def take(self, name, visit):
+        """Returns whether that step went as it should."""
+        self.accounts.count(name)
+        try:
+            STEPS[name][0](visit)
+        except (AssertionError, json.JSONDecodeError, requests.RequestException) as error:
+            self.accounts.problem("unexpected", f"{name} in {visit.session}: {error!r}")
             return False
-        self._accounts.told_ran(action)
         return True
-
-    def _handed_off(self, reply, action):
-        if action in ids_under("ran", reply.text):
-            self._accounts.told_ran(action)
-        self._pending = []
-
-    def _ran_here(self, action):
-        self._accounts.told_ran(action)
-        self._pending.append(action)
-
-    def _new_id(self):
-        return f"{self._session}n{next(self._traffic.serials)}"
-
-    def _body(self, said):
-        return chat_body(said, stream=random.random() < 0.5)
-
-    def _ask(self, said, route, about=None):
-        self._post(self._body(said))
-        return self._hear(route, about)
-
-    def _post(self, body, in_session=True):
-        self._accounts.count("requests")
-        self._client.post(body, self._session if in_session else None)
-
-    def _hear(self, route, about=None):
-        reply = self._client.reply()
-        if reply.status != 200 or route not in (None, reply.route):
-            raise Unexpected(f"wanted {route} for {about} in {self._session}, and got {reply}")
-        self._accounts.count(f"route {reply.route}")
-        self._accounts.answered(self._session, reply.text, about)
-        return reply
-
-
-def _open_gate(path):
-    try:
-        return os.open(path, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError:  # Nobody reads it yet.
-        return None
 
 
 # Each kind of step, with its share of the mix.
 STEPS = {
-    "question": (Visit.question, 1300),
+    "question": (Visit.question, 1000),
     "phrase": (Visit.phrase, 350),
     "function": (Visit.function, 130),
     "memory": (Visit.memory, 70),
     "confirm": (Visit.confirm, 60),
-    "hang-up on a script": (Visit.hang_up_on_script, 30),
-    "hang-up on a stream": (Visit.hang_up_on_stream, 20),
-    "failing script": (partial(Visit.failing_script, tool="fail"), 20),
-    "timed-out script": (partial(Visit.failing_script, tool="stall"), 4),
+    "retry": (Visit.retry, 40),
+    "hang-up": (Visit.hang_up_on_stream, 20),
+    "failing-script": (partial(Visit.failing_script, tool="fail"), 20),
+    "stalled-script": (partial(Visit.failing_script, tool="stall"), 4),
     **{
-        f"{stage} {fault}": (partial(Visit.model_fault, stage=stage, fault=fault), 2)
+        f"{stage}-{fault}": (partial(Visit.model_fault, stage=stage, fault=fault), 2)
         for stage in STAGES
-        for fault in FAULTS
+        for fault in scripted.FAULTS
     },
 }
-
-
-class Traffic:
-    """The clients' common plan. It starts with one step of each kind, so that a short run has them all."""
-
-    def __init__(self, home, accounts):
-        self.home, self.accounts = home, accounts
-        self.serials = itertools.count()
-        self.sessions = set()
-        mix = [name for name, (_, share) in STEPS.items() for _ in range(share)]
-        self._plan = itertools.chain(STEPS, itertools.cycle(random.sample(mix, len(mix))))
-
-    def drive(self, server, sessions, requests):
-        """One client, visiting its own sessions in turn until all have sent `requests` between them."""
-        with server.client() as client:
-            for session in itertools.cycle(f"s{number}" for number in sessions):
-                visit = Visit(self, client, session)
-                for _ in range(_STEPS_A_VISIT):
-                    if self.accounts.tally["requests"] >= requests or server.process.poll() is not None:
-                        return
-                    self.sessions.add(session)
-                    name = next(self._plan)
-                    self.accounts.count(name)
-                    try:
-                        STEPS[name][0](visit)
-                    except (Unexpected, ValueError, *BROKEN) as error:
-                        self.accounts.problem("unexpected", f"{name}: {error!r}")
-                        client.close()
-                        break

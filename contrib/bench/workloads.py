@@ -1,30 +1,69 @@
-"""The benchmark's tools and request bodies."""
+"""Generated tools, examples and messages, of any size. The same size always gives the same ones."""
 
-import base64
+import itertools
 import json
 import random
 
-from client import chat_body
-from scripted import talk
+from harness import assistant, user
 
-EVENTS = 500
-QUESTION = talk(EVENTS)
-ID_PARAMETER = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
-ENGLISH = 'The handler reads "config.json" again, then checks each path in turn and logs what it found.\n'
-CHINESE = '处理程序再次读取 "config.json"，然后逐一检查每个路径，并把结果写入日志。\n'
+QUESTION = "why is the sky blue?"
+ROOMS = ("kitchen", "hall", "bedroom", "garage", "office", "porch")
 
-_SCRIPT = 'read -r arguments; echo \'{"result":"ok"}\''
+_PROSE = 'The handler reads "config.json" again, then checks each path in turn and logs what it found.\n'
+_NAMES = ["".join(parts) for parts in itertools.product(("ba", "do", "fi", "gu", "ke", "lo", "mi"), repeat=3)]
+_ITEMS = "milk,fresh bread,two lemons,a birthday card,green tea,batteries,soap,rice,olive oil".split(",")  # noqa: SIM905
+_TOPICS = "the sky,the ocean,a rainbow,Rome,jazz,the moon,chess,inflation,a volcano,honey,Python".split(",")  # noqa: SIM905
+_OPENERS = ("", "", "", "ok ", "now ", "just ", "go and ", "I want you to ", "time to ", "let's ")
+_QUESTIONS = (
+    "why is {0} so blue?",
+    "why is {0} older than {1}?",
+    "tell me about {0} and {1}",
+    "write a poem on {0} and {1}",
+    "what has {0} to do with {1}?",
+    "explain {0} in {2} words",
+    "how do I repair a {3}?",
+    "who invented the {3}?",
+)
+
+# A kind of tool: its parameters, the values to draw from, its phrase, and its other wordings.
+_KINDS = {
+    "switch": (
+        {"room": {"type": "string", "enum": ROOMS}, "state": {"type": "string", "enum": ("on", "off")}},
+        {"room": ROOMS, "state": ("on", "off")},
+        "{room} {name} {state}",
+        (
+            "turn {state} the {name} in the {room}",
+            "switch the {room} {name} {state}",
+            "put the {name} {state} in the {room}",
+        ),
+    ),
+    "level": (
+        {"level": {"type": "integer", "minimum": 0, "maximum": 10**6}},
+        {"level": range(100)},
+        "{name} level {level}",
+        ("set the {name} to {level}", "bring the {name} to {level}", "change the {name} level to {level}"),
+    ),
+    "list": (
+        {"item": {"type": "string"}},
+        {"item": _ITEMS},
+        "{name} item {item}",
+        ("add {item} to the {name} list", "put {item} on my {name} list", "write {item} on the {name} list"),
+    ),
+}
 
 
-def tools(count=5):
-    """`note` has a phrase and a reply, `record` has neither, and the rest are never called."""
-    note = {"name": "note", "description": "Take a note.", "phrases": ["note {id}"], "reply": "Noted {id}."}
-    record = {"name": "record", "description": "Record an entry."}
-    others = [
-        {**_device(number), "phrases": [f"set device{number} to {{level}} [percent]"]}
-        for number in range(count - 2)
+def tools(count):
+    """Switches, levels and lists in turn, each for a made-up device, with a phrase and a reply."""
+    return [
+        {
+            "name": f"{name}_{kind}",
+            "description": f"Change the {name} {kind}.",
+            "parameters": {"type": "object", "properties": properties, "required": list(properties)},
+            "phrases": [phrase.replace("{name}", name)],
+            "reply": f"The {name} is set.",
+        }
+        for name, kind, (properties, _, phrase, _) in _devices(count)
     ]
-    return [{"parameters": ID_PARAMETER, "script": _SCRIPT, **tool} for tool in (note, record, *others)]
 
 
 def specs(tools):
@@ -32,57 +71,44 @@ def specs(tools):
     return [{"type": "function", "function": {key: tool[key] for key in keys}} for tool in tools]
 
 
-def small(stream=False, said=QUESTION):
-    return chat_body(said, stream, [{"role": "system", "content": _text(ENGLISH, 800)}])
+def examples(tool_count, count):
+    """Lines for `Box.examples`. Every fourth is no command."""
+    draw, devices = random.Random(0), itertools.cycle(_devices(tool_count))
+    for number in range(count):
+        if number % 4 == 3:
+            blanks = *draw.sample(_TOPICS, 2), draw.randrange(10, 500), draw.choice(_NAMES[:tool_count])
+            yield (draw.choice(_QUESTIONS).format(*blanks),)
+        else:
+            name, kind, (_, values, _, wordings) = next(devices)
+            arguments = {key: draw.choice(choices) for key, choices in values.items()}
+            say = draw.choice(_OPENERS) + draw.choice(wordings).format(name=name, **arguments)
+            yield say, (f"{name}_{kind}", arguments)
 
 
-def agent_history(stream=False, sentence=ENGLISH, size=270_000):
+def small():
+    """About 1 kB."""
+    return {"said": [{"role": "system", "content": _prose(800)}, user(QUESTION)]}
+
+
+def agent_history(size=270_000):
     """A coding agent deep in its work: a big system prompt, its own tools, and many tool results."""
-    own_tools = specs(_device(number) for number in range(40))
-    history = [{"role": "system", "content": _text(sentence, 30_000)}]
-    while len(body := chat_body(QUESTION, stream, history, tools=own_tools)) < size:
-        number = len(history) // 4
-        function = {"name": "device1", "arguments": json.dumps({"level": number})}
-        call = {"id": f"call_{number}", "type": "function", "function": function}
+    own_tools, history = specs(tools(40)), [{"role": "system", "content": _prose(30_000)}]
+    while len(json.dumps([own_tools, history])) < size:
+        function = {"name": own_tools[1]["function"]["name"], "arguments": '{"level": 1}'}
+        call = {"id": f"call_{len(history)}", "type": "function", "function": function}
         history += [
-            {"role": "user", "content": _text(sentence, 200)},
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": _text(sentence, 3000)},
-            {"role": "assistant", "content": _text(sentence, 600)},
+            user(_prose(200)),
+            {**assistant(None), "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": _prose(3000)},
+            assistant(_prose(600)),
         ]
-    return body
+    return {"said": [*history, user(QUESTION)], "tools": own_tools}
 
 
-def image(stream=False, size=10**7):
-    url = "data:image/jpeg;base64," + base64.b64encode(random.Random(0).randbytes(size * 3 // 4)).decode()
-    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": QUESTION}]
-    return chat_body(parts, stream)
+def _prose(size):
+    return _PROSE * (size // len(_PROSE))
 
 
-def long_text(stream=False, size=10**7):
-    """A pasted document, then a short question about it."""
-    history = [{"role": "user", "content": _text(ENGLISH, size)}, {"role": "assistant", "content": "Read."}]
-    return chat_body(QUESTION, stream, history)
-
-
-def escaped_text():
-    """With a few characters that are not ASCII, as `json.dumps` writes them by default."""
-    body = json.loads(long_text())
-    body["messages"][0]["content"] += " “Thanks” 😀"
-    return json.dumps(body).encode()
-
-
-def _text(sentence, size):
-    return sentence * (size // len(json.dumps(sentence, ensure_ascii=False)[1:-1].encode()))
-
-
-def _device(number):
-    properties = {
-        "level": {"type": "integer", "minimum": 0, "maximum": 100, "description": "The level, in percent."},
-        "room": {"type": "string", "enum": ["kitchen", "hall", "bedroom"], "description": "Where it is."},
-    }
-    return {
-        "name": f"device{number}",
-        "description": f"Set the level of device {number}, in one room or in all of them.",
-        "parameters": {"type": "object", "properties": properties, "required": ["level"]},
-    }
+def _devices(count):
+    kinds = zip(_NAMES[:count], itertools.cycle(_KINDS))
+    return [(name, kind, _KINDS[kind]) for name, kind in kinds]
