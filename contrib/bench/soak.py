@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import itertools
 import math
 import random
@@ -93,6 +94,7 @@ def children(box):
 
 
 def check_leaks(box, measures, at_start):
+    gc.collect()  # urllib3 closes a departed client's connections only now.
     box.reload()  # It closes the models' kept connections.
     for what, measure in measures.items():
         with contextlib.suppress(AssertionError):
