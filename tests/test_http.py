@@ -1,7 +1,10 @@
 """HTTP framing, as functions and on real sockets."""
 
 import io
+import queue
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import text_of
@@ -9,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig import HELLO, answer, exchange, head, post
 
+from frouter.server.connection import Connection
 from frouter.server.errors import HttpError
 from frouter.server.framing import declared_length, read_body, read_head
 
@@ -24,7 +28,7 @@ def read(data):
     """The head, the body, and what is left for the next request."""
     stream = io.BytesIO(data)
     start = read_head(stream)
-    return start, read_body(stream, declared_length(start.fields), lambda size: None), stream.read()
+    return start, b"".join(read_body(stream, declared_length(start.fields))), stream.read()
 
 
 @st.composite
@@ -149,3 +153,39 @@ def test_ipv6(box):
     box.url = f"http://[::1]:{box.port}"
     assert text_of(box.chat("hello")) == "From upstream."
     assert box.url in box.stderr and box.request_lines(1)[0]["client"] == "::1"
+
+
+def test_any_thread_may_ask_whether_a_client_is_gone_while_its_requests_are_read():
+    connections = queue.Queue()
+
+    class Echo(Connection):
+        def handle(self):
+            connections.put(self)
+            while line := self.rfile.readline():
+                self._send(line)
+
+        _unsent = b""
+
+    def ask(connection):
+        answers = set()
+        while not finished.is_set():
+            answers.add(connection.gone())
+        return answers
+
+    finished = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        with socket.create_connection(listener.getsockname(), timeout=5) as client:
+            accepted, address = listener.accept()
+            serving = pool.submit(Echo, accepted, address, None)
+            asking = pool.submit(ask, connection := connections.get())
+            try:
+                for _ in range(300):
+                    client.sendall(b"next\n")
+                    assert client.recv(9) == b"next\n"
+            finally:
+                finished.set()
+            assert asking.result(5) == {False}
+        serving.result()
+        accepted.close()
+        with socket.create_connection(listener.getsockname()), listener.accept()[0]:  # The same descriptors.
+            assert connection.gone()

@@ -1,6 +1,7 @@
 """Server-sent events, read and written as bytes."""
 
 import codecs
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,37 +17,18 @@ def event(value: Any) -> bytes:
 
 def read_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The data of each event, however the stream was cut into chunks. ValueError for an oversized one."""
-    data: list[bytes] = []
-    size = 0
-    for line in _lines(chunks):
-        line = line.removeprefix(codecs.BOM_UTF8)
-        if line.startswith(b"data:"):
-            data.append(line[5:].removeprefix(b" "))
-            size += len(line)
-            _check(size)
-        elif not line and data:
-            if joined := b"\n".join(data).strip():
-                yield joined
-            data, size = [], 0
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    partial = bytearray()
-    after_cr = False
-    for chunk in filter(None, chunks):
-        rest = chunk.removeprefix(b"\n") if after_cr else chunk
-        after_cr = chunk.endswith(b"\r")
-        for piece in rest.splitlines(keepends=True):
-            partial += piece
-            _check(len(partial))
-            if piece.endswith((b"\n", b"\r")):
-                yield bytes(partial).rstrip(b"\r\n")
-                partial.clear()
+    data, line, after_cr = bytearray(), bytearray(), False
     # Some servers end the last event with the connection instead of a blank line.
-    yield bytes(partial)
-    yield b""
-
-
-def _check(size: int) -> None:
-    if size > MAX_EVENT_BYTES:
-        raise ValueError(f"an event is over {MAX_EVENT_BYTES} bytes")
+    for chunk in itertools.chain(filter(None, chunks), [b"\r\r"]):
+        for piece in chunk.removeprefix(b"\n" if after_cr else b"").splitlines(keepends=True):
+            line += piece
+            if len(data) + len(line) > MAX_EVENT_BYTES:
+                raise ValueError(f"an event is over {MAX_EVENT_BYTES} bytes")
+            if piece.endswith((b"\n", b"\r")):
+                whole, line = line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8), bytearray()
+                if whole.startswith(b"data:"):
+                    data += whole[5:].removeprefix(b" ") + b"\n"
+                elif not whole:
+                    yield from filter(None, [bytes(data).strip()])
+                    data.clear()
+        after_cr = chunk.endswith(b"\r")

@@ -49,12 +49,10 @@ class Watch:
         while not attempt(min(TICK_S, self.remaining())):
             pass
 
-    def transfer(
-        self, sock: socket.socket, move: Callable[[Any], int], buffer: Any, tick_s: float = TICK_S
-    ) -> int:
+    def transfer(self, sock: socket.socket, move: Callable[[Any], int], buffer: Any) -> int:
         """Repeat the socket's `recv_into` or `send`, a tick at a time, until it returns."""
         while True:
-            timeout = min(tick_s, self.remaining())
+            timeout = self.remaining() if self._gone is never else min(TICK_S, self.remaining())
             if sock.gettimeout() != timeout:
                 sock.settimeout(timeout)
             try:
@@ -65,9 +63,9 @@ class Watch:
 
 
 class WatchedReader(io.RawIOBase):
-    def __init__(self, sock: socket.socket, watch: Watch, tick_s: float = TICK_S) -> None:
+    def __init__(self, sock: socket.socket, watch: Watch) -> None:
         self.watch = watch
-        self._tick_s = tick_s
+        self._received = 0
         self._sock = sock
         # http.client closes the socket before a close-delimited body is read. A file keeps it open.
         self._file = sock.makefile("rb", buffering=0)
@@ -76,7 +74,12 @@ class WatchedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self.watch.transfer(self._sock, self._sock.recv_into, buffer, self._tick_s)
+        size = self.watch.transfer(self._sock, self._sock.recv_into, buffer)
+        self._received += size
+        return size
+
+    def tell(self) -> int:
+        return self._received
 
     def close(self) -> None:
         self._file.close()

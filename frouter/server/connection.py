@@ -2,11 +2,11 @@
 
 import contextlib
 import io
-import select
 import socket
+import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from email.utils import formatdate
 from functools import lru_cache
@@ -44,10 +44,16 @@ class Connection(BaseHTTPRequestHandler):
         self.connection: socket.socket = self.request
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.address = str(parse_address(self.client_address[0]))
-        self._socket_reader = WatchedReader(self.connection, Watch(HEAD_S), tick_s=IDLE_S)
+        self._socket_reader = WatchedReader(self.connection, Watch(HEAD_S))
         self.rfile = io.BufferedReader(self._socket_reader)
+        # A second handle on the descriptor, which never waits, whatever timeout the first one has.
+        self._instant = socket.socket(fileno=self.connection.fileno())
+        self._instant.setblocking(False)
+        self._closing = threading.Lock()
 
     def finish(self) -> None:
+        with self._closing:  # Once it is closed, the descriptor's number can be another client's.
+            self._instant.detach()
         self.rfile.close()
 
     def handle_one_request(self) -> None:
@@ -100,27 +106,37 @@ class Connection(BaseHTTPRequestHandler):
         self._unread = "transfer-encoding" in self.fields or self.fields.get("content-length", "0") != "0"
 
     def read_body(self) -> bytes:
-        length = framing.declared_length(self.fields)
+        body = io.BytesIO()
+        for piece in self.body_pieces():
+            self._claim(body.tell() + len(piece))  # A mere promise of bytes takes nothing from others.
+            body.write(piece)
+        return body.getvalue()
+
+    def body_length(self) -> int | None:
+        """None for a chunked body. Raises `HttpError`."""
+        return framing.declared_length(self.fields)
+
+    def body_pieces(self) -> Iterator[bytes]:
+        """The body as it arrives. Raises `HttpError` or `HungUp`."""
+        length = self.body_length()
         if self.fields.get("expect", "").lower() == "100-continue" and self.request_version != "HTTP/1.0":
             self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._socket_reader.watch = Watch(BODY_S)
         try:
-            body = framing.read_body(self.rfile, length, self._claim)
+            yield from framing.read_body(self.rfile, length)
         except Expired:
             raise _too_slow(BODY_S) from None
         except OSError:
             raise HungUp from None
         self._unread = False
-        return body
 
     def gone(self) -> bool:
-        """Other threads ask this too, about a request that theirs might be a retry of."""
+        """Any thread may ask, at any time. It never waits."""
         try:
-            waiting = select.poll()
-            waiting.register(self.connection, select.POLLIN)
-            return bool(waiting.poll(0)) and not self.connection.recv(1, socket.MSG_PEEK)
-        except (OSError, ValueError):
-            return True
+            with self._closing:
+                return not self._instant.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None:
         self._started = True
@@ -156,9 +172,13 @@ class Connection(BaseHTTPRequestHandler):
     def _send(self, data: bytes) -> None:
         data, self._unsent = self._unsent + data, b""
         try:
-            if self.connection.gettimeout() != WRITE_S:
+            with contextlib.suppress(
+                BlockingIOError
+            ):  # With a timeout, each send polls first: 15% of a stream.
+                data = data[self._instant.send(data) :]
+            if data:
                 self.connection.settimeout(WRITE_S)
-            self.connection.sendall(data)
+                self.connection.sendall(data)
         except OSError:
             self.close_connection = True
             raise HungUp from None

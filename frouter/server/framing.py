@@ -16,7 +16,7 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_BYTES_IN_FLIGHT = 48 * 2**20
 
 _UNMETERED_BYTES = 64 * 1024  # So that big uploads cannot shut out a short command.
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 64 * 1024
 _MAX_LINE_BYTES = 1024
 _MAX_TRAILERS = 32
 _REQUEST_LINE = re.compile(rf"({HTTP_TOKEN}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
@@ -110,18 +110,15 @@ def declared_length(headers: Mapping[str, str]) -> int | None:
     return _within_limit(int(length or 0))
 
 
-def read_body(stream: io.BufferedIOBase, length: int | None, grow_to: Callable[[int], None]) -> bytes:
-    """The claim grows with what has arrived, so that a mere promise of bytes takes nothing from others."""
-    body = io.BytesIO()
-    for size in _chunk_sizes(stream) if length is None else [length]:
-        end = _within_limit(body.tell() + size)
-        while missing := end - body.tell():
-            piece = stream.read(min(missing, _PIECE_BYTES))
-            if not piece:
+def read_body(stream: io.BufferedIOBase, length: int | None) -> Iterator[bytes]:
+    total = 0
+    for missing in _chunk_sizes(stream) if length is None else [length]:
+        total = _within_limit(total + missing)
+        while missing:
+            if not (piece := stream.read1(min(missing, _PIECE_BYTES))):
                 raise bad_request("The body ended early. Send all of it.")
-            grow_to(body.tell() + len(piece))
-            body.write(piece)
-    return body.getvalue()
+            missing -= len(piece)
+            yield piece
 
 
 def _chunk_sizes(stream: io.BufferedIOBase) -> Iterator[int]:

@@ -1,0 +1,89 @@
+"""requests' adapter, with its sockets under a `Watch`. Only this file leans on the libraries' insides."""
+
+import http.client
+import io
+import socket
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from frouter.net.watch import Watch, WatchedReader
+
+PIECE_BYTES = 16 * 1024
+_FRAMING_BYTES = 32  # More than lies between the contents of two chunks.
+
+
+class Answer(http.client.HTTPResponse):
+    def begin(self) -> None:
+        """http.client skips only 100. After a 103, the real answer would go to the connection's next user."""
+        super().begin()
+        while self.status < 200:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
+
+    def read_arrived(self) -> bytes:
+        """All the chunks that came together. Relayed singly, a burst of 500 events costs 40% more CPU."""
+        pieces = [self.read1(PIECE_BYTES)]  # urllib3 has no `read1` before 2.2.
+        while pieces[-1] and self.chunked and self.fp.raw.tell() - self.fp.tell() > _FRAMING_BYTES:
+            pieces.append(self.read1(PIECE_BYTES))
+        return b"".join(pieces)
+
+
+@dataclass
+class Exchange:
+    """It poses as the request's body, which is the one object that reaches the connection."""
+
+    pieces: Iterable[bytes | memoryview]
+    length: int | None
+    watch: Watch
+    sent: bool = False
+    reused: bool = False
+    answer: Answer = field(init=False, repr=False)
+
+    def __iter__(self) -> Iterator[bytes | memoryview]:
+        return iter(self.pieces)
+
+
+class _Connection(HTTPConnection):
+    _exchange: Exchange | None = None  # None while we talk to a proxy.
+    _used_socket: object = None
+
+    def request(self, method: str, url: str, body: Any, headers: Any, **options: Any) -> None:  # type: ignore[override]
+        if self.sock is None:
+            self.connect()
+        body.sent, body.reused = True, self.sock is self._used_socket
+        self._exchange, self._used_socket = body, self.sock
+        # requests must see a length: 2.28 has a way of its own to send chunks, which forgets the proxy.
+        del headers["Content-Length"]
+        framing = {} if body.length is None else {"Content-Length": str(body.length)}
+        super().request(method, url, body, {**headers, **framing}, **options)
+
+    def send(self, data: Any) -> None:
+        # TLS inside a proxy's TLS is no socket, and cannot resume after a tick.
+        if not (self._exchange and isinstance(self.sock, socket.socket)):
+            return super().send(data)
+        unsent = memoryview(data)
+        while unsent:
+            unsent = unsent[self._exchange.watch.transfer(self.sock, self.sock.send, unsent) :]
+        return None
+
+    def response_class(self, sock: socket.socket, *args: Any, **options: Any) -> Answer:  # type: ignore[override]
+        response = Answer(sock, *args, **options)
+        if self._exchange:
+            response.fp = io.BufferedReader(WatchedReader(sock, self._exchange.watch))
+            self._exchange.answer, self._exchange = response, None
+        return response
+
+
+class _TlsConnection(_Connection, HTTPSConnection):
+    pass
+
+
+class WatchedAdapter(HTTPAdapter):
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """The one hook to which every version of requests hands the pool."""
+        conn.ConnectionCls = _TlsConnection if conn.scheme == "https" else _Connection
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
