@@ -19,6 +19,7 @@ from harness import FROUTERD, LAMP, ROOT, ROUTE, wait_until
 
 from frouter import __version__, config
 from frouter.cli import main, make_parser
+from frouter.cli.stats import summarise
 from frouter.state.logs import RequestRecord
 from frouter.tools.declarations import Declaration
 
@@ -296,6 +297,25 @@ def test_ask_confirms_on_the_terminal(box, typed, streams, runs):
         assert (screen.status(), len(box.runs), screen.text.count("reboot({})")) == (1 - runs, runs, 1)
 
 
+@pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C"}, {"LC_ALL": "POSIX"}])
+@pytest.mark.parametrize("python", [{}, {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}])
+def test_any_language_can_be_typed_and_read_in_the_c_locale(box, locale, python):
+    takes_item = {"properties": {"item": {"type": "string"}}}
+    script = 'printf \'{"reply": "记下了%s"}\' "$FR_ARG_ITEM"'
+    box.tool("note", script, parameters=takes_item, phrases=["记下{item}"], confirm=True)
+    box.configure()
+    box.environment |= locale | python
+    with on_a_terminal(box, "ask", "记下crème") as screen:
+        screen.answer("> ", "是\n")
+        assert screen.status() == 0 and "记下了crème" in screen.text, screen.text
+
+
+def test_stats_counts_every_route_that_answers_on_the_box():
+    routes = ("phrase", "learned", "memory", "function", "second-opinion", "upstream")
+    summary = summarise(RequestRecord("cli", route, "", (), (), 0, 1, 200) for route in routes)
+    assert (summary["answered_locally"], tuple(summary["routes"])) == (5, routes)
+
+
 def test_a_pipe_cannot_confirm(box):
     box.tool("reboot", phrases=["reboot"], confirm=True)
     box.configure()
@@ -369,7 +389,7 @@ def test_stats_sums_both_logs_without_needing_the_daemons_keys(run, box):
         },
     }
     text = " ".join(run("stats", "--config", box.home)[1].split())
-    assert "95% answered locally" in text and "phrase 19 ############ 10 # 19 #" in text
+    assert "95% answered locally" in text and "phrase 10 19 19 ############ upstream 900 900 1 #" in text
 
 
 def test_forget_reaches_a_running_daemon(run, box, routing):

@@ -75,6 +75,25 @@ def test_the_zipapp_serves_without_the_modules_that_openwrt_splits_off(pyz, box,
     assert text_of(box.chat("tell me a story")) == "From upstream."
 
 
+@pytest.mark.parametrize("put", [shutil.copyfile, os.replace], ids=["overwritten", "replaced"])
+def test_a_running_zipapp_outlives_its_file(pyz, box, routing, tmp_path, put):
+    installed, other = shutil.copy(pyz, tmp_path / "frouterd"), tmp_path / "other"
+    box.configure()
+    box.launch(command=[sys.executable, "-I", "-S", installed])
+    other.write_bytes(b"another version")
+    put(other, installed)
+
+    # Both are read from the zip only now: the MCP client's modules, and the file builtins' program.
+    (box.home / "files").mkdir()
+    (box.home / "files" / "note").write_text("buy milk")
+    box.configure(mcp_servers={"quiet": {"command": "true", "tools": "*"}})
+    box.reload()
+    assert "reloaded" in box.stderr and "Traceback" not in box.stderr
+    routing.script(calls("cat", path="note"), done("Milk."))
+    assert text_of(box.chat("read my note")) == "Milk."
+    assert "buy milk" in routing.requests[-1].messages[-1]["content"]
+
+
 def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     # A copy, since setuptools litters the folder that it builds in.

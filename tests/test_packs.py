@@ -253,6 +253,15 @@ def test_pause_and_resume(fake, device):
         assert ruleset.endswith(f"{verb} element inet frouter paused {{ {TABLET} }}\n")
 
 
+def test_a_device_whose_lease_has_ended_is_resumed_by_its_mac(fake):
+    fake.leases.write_text("")
+    assert "MAC address" in fake.failure("resume_internet", device="kids-tablet")
+    fake.reply("resume_internet", device=TABLET.upper())
+    assert (
+        (fake.folder / "ruleset").read_text().endswith(f"delete element inet frouter paused {{ {TABLET} }}\n")
+    )
+
+
 def test_pause_needs_a_known_device(fake):
     assert "no device called kids" in fake.failure("pause_internet", device="kids")
     assert fake.calls == []

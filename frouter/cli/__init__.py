@@ -1,15 +1,13 @@
 """The command line. Each command is the `run` of the module with its name, imported when it is asked for."""
 
 import argparse
-import gc
 import importlib
-import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from frouter.cli.output import Failure, to_stderr
+from frouter.cli.output import Failure, prepare_streams, to_stderr, typed_text
 from frouter.config import DEFAULT_PATH
 from frouter.config.userfiles import ConfigError
 from frouter.version import VERSION
@@ -17,20 +15,17 @@ from frouter.version import VERSION
 EXIT_USAGE = 2
 EXIT_CONFIG = 78  # EX_CONFIG, which tells an init system that a restart will not help.
 _EXIT_INTERRUPTED = 130
-_WITHOUT_MODELS = ("init", "stats", "forget")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
     # Imports take seconds on a router. The daemon takes these up once it can.
-    mask = signal.pthread_sigmask(
-        signal.SIG_BLOCK, () if options.command else (signal.SIGHUP, signal.SIGTERM)
-    )
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may not fit the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    held_back = () if options.command else (signal.SIGHUP, signal.SIGTERM)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, held_back)
+    prepare_streams()
     try:
-        code = _load(options.command or "serve")(options)
-        sys.stdout.flush()
+        status: int = importlib.import_module(f"frouter.cli.{options.command or 'serve'}").run(options)
+        return status
     except ConfigError as error:
         to_stderr(str(error))
         return EXIT_CONFIG
@@ -44,20 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return code
-
-
-def _load(command: str) -> Callable[[argparse.Namespace], int]:
-    """Modules stay for good, so the collector need not walk them, while they load or afterwards."""
-    gc.disable()
-    if command not in _WITHOUT_MODELS:
-        # While the stack is shallow. At the end of our own chain of imports, its calls would cross the edge
-        # of one of CPython's stack chunks, which is then mapped and unmapped thousands of times.
-        importlib.import_module("requests")
-    run: Callable[[argparse.Namespace], int] = importlib.import_module(f"frouter.cli.{command}").run
-    gc.freeze()
-    gc.enable()
-    return run
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -86,23 +67,19 @@ def make_parser() -> argparse.ArgumentParser:
     for role in ("routing", "upstream"):
         init.add_argument(f"--{role}-url", metavar="URL", help=f"the {role} model's base URL")
         init.add_argument(f"--{role}-model", metavar="NAME", help="its name")
-        init.add_argument(
-            f"--{role}-key", metavar="KEY", help="its API key; '${VAR}' keeps it out of the file"
-        )
+        init.add_argument(f"--{role}-key", metavar="KEY", help="its API key, or '${VAR}' to look it up")
 
     check = command("check", "validate the config and tools, then try each model")
     check.add_argument("--offline", action="store_true", help="call no model and start no MCP server")
 
-    ask = command("ask", "send one message through the router, with no daemon")
-    ask.add_argument("text", metavar="TEXT", nargs="+", help="the message")
-
-    explain = command("explain", "show the route and calls that a message would get; runs no tool")
-    explain.add_argument("text", metavar="TEXT", nargs="+", help="the message")
+    for asking in (
+        command("ask", "send one message through the router, with no daemon"),
+        command("explain", "show the route and calls that a message would get; runs no tool"),
+    ):
+        asking.add_argument("text", metavar="TEXT", nargs="+", type=typed_text, help="the message")
 
     evaluate = command("eval", "score the router on labelled sentences; runs no tool")
-    evaluate.add_argument(
-        "file", metavar="FILE", help='lines of {"say": ..., "calls": [{"name", "arguments"}]}'
-    )
+    evaluate.add_argument("file", metavar="FILE", help="sentences and their calls, as in examples.jsonl")
 
     command("stats", "sum up router.log: routes, times, tools and failures")
 

@@ -3,10 +3,12 @@
 import argparse
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from frouter import config
 from frouter.cli.output import to_stderr
+from frouter.cli.starter import write_home
 from frouter.config.userfiles import ConfigError, read_json
 
 
@@ -29,32 +31,31 @@ def load_config(options: argparse.Namespace, first_run: bool = False) -> config.
     """Only the default home is written unasked: a path that was typed may just be mistyped."""
     path = config_path(options)
     if first_run and not options.config and _is_missing(path):
-        from frouter.cli.starter import starter_config, write_home
-
-        write_home(path, starter_config())
+        write_home(path, {})
         to_stderr(f"wrote a starter config and tools in {path.parent}")
-    return config.load(_existing_path(options))
+    return config.from_json(_read(options), path)
 
 
-def load_folders(options: argparse.Namespace) -> config.Config:
-    """Only `state_dir` and `logs_dir`, since a user's shell seldom has the daemon's `${KEYS}`."""
-    path = _existing_path(options)
-    settings = read_json(path)
+def load_folders(
+    options: argparse.Namespace, keys: Iterable[str] = ("state_dir", "logs_dir")
+) -> config.Config:
+    """Only these settings, since a user's shell seldom has the daemon's `${KEYS}`."""
+    settings = _read(options)
     if isinstance(settings, dict):
-        settings = {key: settings[key] for key in ("state_dir", "logs_dir") if key in settings}
-    return config.from_json(settings, path)
+        settings = {key: settings[key] for key in keys if key in settings}
+    return config.from_json(settings, config_path(options))
 
 
 def nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if os.path.exists(path))
 
 
-def _existing_path(options: argparse.Namespace) -> Path:
+def _read(options: argparse.Namespace) -> object:
     path = config_path(options)
     if _is_missing(path):
         remedy = f"name the right file with --config, or write it with `{command_line('init', options)}`"
         raise ConfigError(f"{path} does not exist; {remedy}")
-    return path
+    return read_json(path)
 
 
 def _is_missing(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import argparse
 import getpass
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any
 from frouter.cli import EXIT_USAGE
 from frouter.cli.home import command_line, config_path
 from frouter.cli.output import Failure, show
-from frouter.cli.starter import starter_config, write_home
+from frouter.cli.starter import write_home
 from frouter.config.readers import Invalid, Reader, header_value, url, whole_number, words
 from frouter.text import Json
 
@@ -28,9 +27,7 @@ def run(options: argparse.Namespace) -> int:
         raise Failure(f"{error}; nothing was written", EXIT_USAGE) from None
     except EOFError:
         raise Failure("the input ended, so nothing was written") from None
-    # A chosen model replaces its commented-out example.
-    settings = {key: value for key, value in json.loads(starter_config()).items() if key[1:] not in chosen}
-    for written in write_home(path, json.dumps(settings | chosen, indent=2).encode() + b"\n"):
+    for written in write_home(path, chosen):
         show(f"wrote {written}")
     show(f"Next: {command_line('check', options)}")
     return 0

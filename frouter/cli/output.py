@@ -1,5 +1,6 @@
 """What the commands print: results on stdout, everything else on stderr."""
 
+import io
 import json
 import re
 import sys
@@ -18,13 +19,26 @@ class Failure(Exception):
         self.status = status
 
 
+def prepare_streams() -> None:
+    """The C locale names no encoding beyond ASCII, and the terminal on the other side speaks UTF-8."""
+    encoding = "utf-8" if sys.getfilesystemencoding() == "ascii" else None
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def typed_text(argument: str) -> str:
+    """Reads as UTF-8 the bytes that the locale could not."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def show(text: str, end: str = "\n") -> None:
     """Control characters are spelled out, so that a model or a tool cannot drive the terminal."""
     print(_CONTROL.sub(lambda control: printable(control[0]), text), end=end, flush=True)
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    show(json.dumps(value, indent=2))
 
 
 def to_stderr(message: str) -> None:

@@ -1,35 +1,31 @@
 """Filling a new home with the starter config and tools."""
 
+import json
 import os
-from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
 from frouter.config.userfiles import ConfigError
 from frouter.state.store import open_private
+from frouter.text import Json
 
 
-def starter_config() -> bytes:
-    return (files("frouter.starter") / "config.json").read_bytes()
-
-
-def write_home(path: Path, settings: bytes) -> list[Path]:
+def write_home(path: Path, chosen: Json) -> list[Path]:
     """The files written; those that exist stay. The config comes last, so an interrupted run is redone."""
-    written = []
-    for target, content in (*_starter_tools(path.parent), (path, settings)):
+    starter, contents = files("frouter") / "starter", {}
+    if not os.path.lexists(path.parent / "functions.jsonl"):
+        scripts = sorted(f"scripts/{script.name}" for script in (starter / "scripts").iterdir())
+        for name in (*scripts, "functions.jsonl"):
+            contents[path.parent / name] = (starter / name).read_bytes()
+    # A chosen model replaces its commented-out example.
+    settings = json.loads((starter / "config.json").read_bytes())
+    settings = {key: value for key, value in settings.items() if key[1:] not in chosen} | chosen
+    contents[path] = json.dumps(settings, indent=2).encode() + b"\n"
+    missing = [target for target in contents if not os.path.lexists(target)]
+    for target in missing:
         try:
             with open(open_private(target, os.O_EXCL), "wb") as file:
-                file.write(content)
-            written.append(target)
+                file.write(contents[target])
         except OSError as error:
-            if not (isinstance(error, FileExistsError) and os.path.lexists(target)):
-                raise ConfigError(f"{target}: {error.strerror}; choose another place with --config") from None
-    return written
-
-
-def _starter_tools(home: Path) -> Iterator[tuple[Path, bytes]]:
-    starter = files("frouter.starter")
-    if not os.path.lexists(home / "functions.jsonl"):
-        for script in sorted((starter / "scripts").iterdir(), key=lambda script: script.name):
-            yield home / "scripts" / script.name, script.read_bytes()
-        yield home / "functions.jsonl", (starter / "functions.jsonl").read_bytes()
+            raise ConfigError(f"{target}: {error.strerror}; choose another place with --config") from None
+    return missing

@@ -10,7 +10,7 @@ from frouter.cli.output import Failure, counted, show, show_json
 from frouter.state.logs import LOG_NAME, RequestRecord, read_records
 from frouter.text import Json
 
-_LOCAL_ROUTES = ("phrase", "memory", "function")
+_LOCAL_ROUTES = ("phrase", "learned", "memory", "function", "second-opinion")
 _BAR_WIDTH = 12
 _TOP = 10
 
@@ -40,22 +40,20 @@ def summarise(records: Iterable[RequestRecord]) -> Json:
         if record.status != 200:
             errors[f"{record.status} {record.why}"] += 1
     requests = sum(map(len, times.values()))
+    busiest_first = sorted(times, key=lambda route: -len(times[route]))
     return {
         "requests": requests,
         "answered_locally": answered_here,
         "local_share": answered_here / requests if requests else 0,
-        "routes": {
-            route: {
-                "count": len(ms),
-                "p50_ms": percentile(sorted(ms), 50),
-                "p95_ms": percentile(sorted(ms), 95),
-            }
-            for route, ms in sorted(times.items(), key=lambda item: -len(item[1]))
-        },
+        "routes": {route: _row(sorted(times[route])) for route in busiest_first},
         "tools": dict(tools.most_common(_TOP)),
         "tool_failures": dict(failures.most_common(_TOP)),
         "errors": dict(errors.most_common(_TOP)),
     }
+
+
+def _row(ms: Sequence[float]) -> Json:
+    return {"count": len(ms), "p50_ms": percentile(ms, 50), "p95_ms": percentile(ms, 95)}
 
 
 def percentile(ordered: Sequence[float], percent: int) -> float:
@@ -63,23 +61,13 @@ def percentile(ordered: Sequence[float], percent: int) -> float:
 
 
 def _as_text(summary: Json) -> str:
-    routes = summary["routes"]
-    most = max(row["count"] for row in routes.values())
-    slowest = max(row["p95_ms"] for row in routes.values())
+    most = max(row["count"] for row in summary["routes"].values())
     lines = [f"{counted(summary['requests'], 'request')}, {summary['local_share']:.0%} answered locally", ""]
-    lines.append(
-        f"{'route':9}" + "".join(f"{name:>8} {'':{_BAR_WIDTH}}" for name in ("count", "p50 ms", "p95 ms"))
-    )
-    for route, row in routes.items():
-        cells = ((row["count"], most), (row["p50_ms"], slowest), (row["p95_ms"], slowest))
-        lines.append(
-            f"{route:9}" + "".join(f"{value:8.0f} {_bar(value, top):{_BAR_WIDTH}}" for value, top in cells)
-        )
+    lines.append(f"{'route':14}{'p50 ms':>8}{'p95 ms':>8}{'count':>8}")
+    for route, row in summary["routes"].items():
+        bar = "#" * math.ceil(_BAR_WIDTH * row["count"] / most)
+        lines.append(f"{route:14}{row['p50_ms']:8.0f}{row['p95_ms']:8.0f}{row['count']:8} {bar}")
     for title, key in (("Top tools", "tools"), ("Tool failures", "tool_failures"), ("Errors", "errors")):
         if summary[key]:
             lines += ["", title, *(f"{count:8} {name}" for name, count in summary[key].items())]
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def _bar(value: float, top: float) -> str:
-    return "#" * math.ceil(_BAR_WIDTH * value / top) if top else ""
+    return "\n".join(lines)
