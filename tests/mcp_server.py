@@ -1,4 +1,4 @@
-"""A server on the official `mcp` package: mcp_server.py stdio|http stateless|handshake [SOCKET_FD [json]]
+"""A server on the official `mcp` package: mcp_server.py stdio|http stateless|handshake [SOCKET_FD [json|400]]
 
 It appends what it sees to the file `events` in its working folder.
 """
@@ -124,7 +124,14 @@ def serve_http(server, era, descriptor, style="events"):
             if era == "handshake" and headers.get(b"mcp-protocol-version", b"") >= b"2026":
                 del headers[b"mcp-protocol-version"]  # The package picks its era by this header.
                 scope["headers"] = list(headers.items())
-        return await app(scope, receive, send)
+
+        async def as_older_servers_do(message):
+            if message.get("status") == 404:
+                note("400")
+                message["status"] = 400
+            await send(message)
+
+        return await app(scope, receive, as_older_servers_do if style == "400" else send)
 
     uvicorn.Server(uvicorn.Config(gate, log_level="error")).run([socket.socket(fileno=int(descriptor))])
 

@@ -66,9 +66,9 @@ def in_namespace(kind, set_up):
     return [*unshare, *FROUTERD]
 
 
-def catalog(home, warn=print, **settings):
+def catalog(home, warn=print, processes=None, **settings):
     config = from_json(settings, home / "config.json")
-    return Catalog(config, Keys.of(config), Processes(), warn)
+    return Catalog(config, Keys.of(config), processes or Processes(), warn)
 
 
 def is_running(pid):

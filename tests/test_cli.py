@@ -350,7 +350,7 @@ def test_ask_leaves_no_files_in_another_users_home(box):
     ("said", "reply", "route", "why", "shown"),
     [
         ("lamp on", None, "phrase", "phrase", 'call:  lamp({"on":true}) - asks for confirmation'),
-        ("light", calls("lamp", on="dim"), "function", "function", "on must be of type boolean"),
+        ("light", calls("lamp", on="dim"), "function", "function", "is not of type boolean"),
         ("light", replace(LAMP_ON, sure=0.6), "upstream", "doubtful", "sure:  0.600"),
         ("light", error(500), "upstream", "routing-error", "frouterd check"),
     ],

@@ -50,6 +50,55 @@ def test_keys_among_an_mcp_servers_arguments(tmp_path, arguments, is_key):
     assert (KEY not in keys.redact(f"/{KEY}")) is is_key
 
 
+def hidden_by(home, name, value):
+    """Whether the value is blanked, for each place where it can have a name."""
+    model = {"base_url": "http://127.0.0.1/v1", "model": "m"}
+    servers = [{"env": {name: value}}, {"args": [f"--{name}", value]}, {"args": [f"--{name}={value}"]}]
+    configs = [{"mcp_servers": {"s": {"command": "c", "tools": "*", **server}}} for server in servers]
+    configs += [{"upstream": {**model, place: {name: value}}} for place in ("headers", "extra_body")]
+    return {Keys.of(from_json(config, home / "config.json")).redact(value) for config in configs}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, "hunter22") for name in ("HASS_TOKEN", "PGPASSWORD", "apiKey", "X-Api-Key", "OPENAI_KEY")),
+        *((name, "hunter22") for name in ("SMTP_PASS", "NEO4J_AUTH", "GITHUB_TOKEN_2", "clientSecret")),
+        ("SECRET_KEY_BASE", SECRET),
+        ("AWS_SECRET_ACCESS_KEY", f"/{SECRET}"),
+        ("PASSWORD", "correct horse battery"),
+        ("Cookie", "session=abcdef; theme=yellow"),
+    ],
+)
+def test_a_key_is_hidden_wherever_it_is_named(tmp_path, name, value):
+    assert hidden_by(tmp_path, name, value) == {"[redacted]"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("GIT_AUTHOR_NAME", "Kitchen Robot"),
+        ("MAX_TOKENS", "100000"),
+        ("TOKEN_LIMIT", "100000"),
+        ("TOKENIZER", "cl100k_base"),
+        ("KEYBOARD", "german"),
+        ("PROXY_BYPASS", "localhost"),
+        ("AUTH_MODE", "password"),
+        ("REQUIRE_AUTH", "disabled"),
+        ("JIRA_PROJECT_KEY", "KITCHEN"),
+        ("TOKEN_URL", "https://id.example/token"),
+        ("SSH_AUTH_SOCK", f"/run/{SECRET}"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", __file__),
+    ],
+)
+def test_an_ordinary_value_stays_whole(tmp_path, name, value):
+    assert hidden_by(tmp_path, name, value) == {value}
+
+
+def test_a_password_in_a_url_is_hidden_under_any_name(tmp_path):
+    assert hidden_by(tmp_path, "DB", "postgres://me:hunter22@db/x") == {"postgres://me:[redacted]@db/x"}
+
+
 def test_a_key_that_shares_a_word_with_the_message_stays_out_of_the_log(box, routing):
     routing.script(error(401, f"Invalid key: {KEY}"))
     box.start(routing=with_key(routing)).chat("tea or coffee")

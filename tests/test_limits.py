@@ -33,11 +33,13 @@ def test_the_manuals_limits_are_the_constants():
 
 
 def test_the_manual_misses_no_limit():
+    package = ROOT / "frouter"
     files = [
-        file for folder in ("server", "routing", "state") for file in (ROOT / "frouter" / folder).glob("*.py")
+        f for folder in ("server", "routing", "state", "tools") for f in (package / folder).rglob("*.py")
     ]
     names = ((file, name) for file in files for name in re.findall(r"^(MAX_\w+) =", file.read_text(), re.M))
-    assert {(f"{file.parent.name}.{file.stem}", name) for file, name in names} - documented().keys() == set()
+    limits = {(".".join(file.relative_to(package).with_suffix("").parts), name) for file, name in names}
+    assert limits - documented().keys() == set()
 
 
 def test_a_20_mb_request_with_an_image_passes(box, upstream):
@@ -120,9 +122,9 @@ def test_64_clients_are_all_served_and_scripts_past_their_cap_queue(box):
     with ThreadPoolExecutor(64) as pool:
         responses = pool.map(functools.partial(exchange, box), map(post, bodies))
         try:
-            wait_until(lambda: len(box.runs) >= MAX_RUNNING)
+            wait_until(lambda: len(box.runs) >= MAX_RUNNING // 2)
             assert text_of(box.chat("hello")) == "From upstream."
-            assert len(box.runs) == MAX_RUNNING
+            assert len(box.runs) == MAX_RUNNING // 2
         finally:
             release()
         assert all(b"Finished." in response.data for response in responses)

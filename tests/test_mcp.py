@@ -1,7 +1,9 @@
+import json
 import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -10,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from frouter.config import McpServer
+from frouter.config.userfiles import ConfigError
 from frouter.text import CUT_MARK
-from frouter.tools.mcp import McpServers, mirror, names, results, session, supervisor
+from frouter.tools.mcp import Host, McpServers, http, servers, session, translation
 from frouter.tools.tool import MAX_OUTPUT_BYTES, NAME_PATTERN, Result
 
 pytest.importorskip("mcp")
@@ -49,6 +52,7 @@ class Rig(ExitStack):
         self.home = home
         self.warnings = []
         self.changes = []
+        self.stopping = threading.Event()
         self.listener = self.enter_context(socket.socket())
         self.listener.bind(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}/mcp"
@@ -62,13 +66,14 @@ class Rig(ExitStack):
         self.callback(self.process.kill)
 
     def start(self, wait=PATIENCE_S, **settings):
-        self.servers = McpServers(
-            settings,
-            home=self.home,
+        host = Host(
+            folder=self.home,
+            stopping=self.stopping,
             environment={"PATH": "/usr/bin:/bin", "SHARED": "all", "ROOM": "hall"},
             on_change=lambda: self.changes.append(self.names()),
             warn=self.warnings.append,
         )
+        self.servers = McpServers(settings, host)
         self.enter_context(closing(self.servers)).start()
         self.servers.wait(wait)
         return self.offer
@@ -99,8 +104,8 @@ class Rig(ExitStack):
 @pytest.fixture(scope="module", autouse=True)
 def short_pauses():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(supervisor, "LIST_PAUSE_S", 0.02)
-        patch.setattr(supervisor, "FIRST_RETRY_S", 0.02)
+        patch.setattr(servers, "LIST_PAUSE_S", 0.02)
+        patch.setattr(servers, "FIRST_RETRY_S", 0.02)
         patch.setattr(session, "PROBE_TIMEOUT_S", PATIENCE_S)
         yield
 
@@ -208,7 +213,7 @@ def test_a_crash_is_reported_and_the_server_comes_back(rig, way):
 
 
 def test_a_forgotten_session_is_renewed_within_the_call(rig, monkeypatch):
-    monkeypatch.setattr(supervisor, "LIST_PAUSE_S", 600)  # Or the supervisor would notice first.
+    monkeypatch.setattr(servers, "LIST_PAUSE_S", 600)  # Or the supervisor would notice first.
     rig.start_real("http", "handshake")
     rig.process.kill()
     rig.process.wait()
@@ -216,6 +221,47 @@ def test_a_forgotten_session_is_renewed_within_the_call(rig, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda text: rig.call("echo", text=text).text, "abcd")) == list("abcd")
     assert rig.seen("echo") == 4
+
+
+def test_a_restarted_server_that_answers_400_gets_a_new_handshake(rig, monkeypatch):
+    monkeypatch.setattr(servers, "LIST_PAUSE_S", 600)
+    rig.start_real("http", "handshake", "400")
+    rig.process.kill()
+    rig.process.wait()
+    rig.serve_http("handshake", "400")
+    assert rig.call("echo", text="a") == Result("a")
+    assert rig.seen("echo") == 1 and rig.seen("400")
+
+
+@pytest.mark.parametrize("way", ["stdio-stateless", "http-handshake"])
+def test_a_stop_cuts_a_call_short(rig, way):
+    rig.start_real(*way.split("-"))
+    (rig.home / "events").touch()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(rig.call, "slow")
+        eventually(lambda: rig.seen("slow"))
+        rig.stopping.set()
+    assert call.result() == Result.failure("Cut short because frouter is stopping.", in_doubt=True)
+    assert rig.call("slow") == Result.failure("Not run because frouter is stopping.")
+
+
+def test_without_threads_the_reason_is_given_and_the_server_comes_later(rig, monkeypatch):
+    start, spare = threading.Thread.start, [0]
+
+    def start_if_spare(thread):
+        if not spare[0]:
+            raise RuntimeError("can't start new thread")
+        spare[0] -= 1
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_if_spare)
+    with pytest.raises(ConfigError, match="'box'.*limit of processes and threads"):
+        rig.start(box=python(ROGUE, "none"))
+    spare[0] = 1
+    assert "limit of processes and threads" in rig.start(box=python(ROGUE, "none")).problem
+    spare[0] = 100
+    eventually(rig.names)
+    assert rig.call("act") == Result("done")
 
 
 def test_a_slow_starter_gets_only_the_given_environment(rig, monkeypatch):
@@ -293,7 +339,7 @@ def test_a_mute_server_delays_no_other(rig):
 
 def test_a_server_that_stops_reading_holds_nobody_and_is_replaced(rig, monkeypatch):
     rig.start(box=python(ROGUE, "deaf"))
-    monkeypatch.setattr(supervisor, "LIST_TIMEOUT_S", 1.5)
+    monkeypatch.setattr(servers, "LIST_TIMEOUT_S", 1.5)
     assert rig.call("act", seconds=0.3, text="x" * 1_000_000).in_doubt
     never_sent = rig.call("act", seconds=0.1)
     assert not never_sent.ok and not never_sent.in_doubt
@@ -318,17 +364,17 @@ def test_close_ends_stubborn_process_groups_side_by_side(rig):
 
 
 def test_names_are_valid_distinct_and_independent_of_order():
-    servers = ["a", "a_", "a__b", "a b", "a_b", "", "世", "s" * 70, "s" * 71]
+    configured = ["a", "a_", "a__b", "a b", "a_b", "", "世", "s" * 70, "s" * 71]
     tools = ["c", "_c", "b__c", "x.y", "x_y", "x y", "t" * 128, "t" * 127, "世"]
-    prefixes = names.prefixes(servers)
-    exposed = [name for prefix in prefixes.values() for name in names.exposed(prefix, tools).values()]
-    assert len(set(exposed)) == len(servers) * len(tools)
+    prefixes = translation.prefixes(configured)
+    exposed = [name for prefix in prefixes.values() for name in translation.exposed(prefix, tools).values()]
+    assert len(set(exposed)) == len(configured) * len(tools)
     assert all(re.fullmatch(NAME_PATTERN, name) for name in exposed)
-    assert (prefixes, names.exposed("a", tools)) == (
-        names.prefixes(servers[::-1]),
-        names.exposed("a", tools[::-1]),
+    assert (prefixes, translation.exposed("a", tools)) == (
+        translation.prefixes(configured[::-1]),
+        translation.exposed("a", tools[::-1]),
     )
-    assert (prefixes["a_b"], names.exposed("a", tools)["x_y"]) == ("a_b", "a__x_y")
+    assert (prefixes["a_b"], translation.exposed("a", tools)["x_y"]) == ("a_b", "a__x_y")
 
 
 @pytest.mark.parametrize(
@@ -342,11 +388,19 @@ def test_names_are_valid_distinct_and_independent_of_order():
     ],
 )
 def test_results_become_text(result, text):
-    assert results.read(result) == Result(text)
+    assert translation.read_result(result) == Result(text)
+
+
+@pytest.mark.parametrize(("error", "ok"), [("the fan is unreachable", False), (None, True), ("", True)])
+def test_a_result_that_holds_an_error_is_a_failure(error, ok):
+    body = {"log": "x" * MAX_OUTPUT_BYTES, "success": ok, "error": error}
+    as_text = {"content": [{"type": "text", "text": json.dumps(body)}]}
+    for result in (as_text, {"structuredContent": body}, {**as_text, "structuredContent": {"result": body}}):
+        assert translation.read_result(result)[1:] == (ok, False)
 
 
 def test_a_long_error_stays_json_within_the_cap():
-    result = results.read({"isError": True, "content": [{"type": "text", "text": "\0" * 100_000}]})
+    result = translation.read_result({"isError": True, "content": [{"type": "text", "text": "\0" * 100_000}]})
     assert len(result.text) < MAX_OUTPUT_BYTES and result.value["error"].endswith(CUT_MARK)
 
 
@@ -356,10 +410,8 @@ def marked(name, kind="string"):
 
 def test_marked_arguments_become_headers():
     inner = {"properties": {"on": marked("On", "boolean")}}
-    marks = mirror.marks_in(
-        {"properties": {"n": marked("N", "integer"), "inner": inner, "unset": marked("U")}}
-    )
-    headers = mirror.call_headers({"name": "é", "arguments": {"n": 2.0, "inner": {"on": False}}}, marks)
+    marks = http.marks_in({"properties": {"n": marked("N", "integer"), "inner": inner, "unset": marked("U")}})
+    headers = http.call_headers({"name": "é", "arguments": {"n": 2, "inner": {"on": False}}}, marks)
     assert headers == {"Mcp-Name": "=?base64?w6k=?=", "Mcp-Param-n": "2", "Mcp-Param-on": "false"}
 
 
@@ -375,4 +427,4 @@ def test_marked_arguments_become_headers():
 )
 def test_forbidden_marks_are_rejected(properties):
     with pytest.raises(ValueError):
-        mirror.marks_in({"properties": properties})
+        http.marks_in({"properties": properties})

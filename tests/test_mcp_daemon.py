@@ -68,7 +68,7 @@ def test_a_servers_tools_are_treated_like_scripts(box, routing):
 
     routing.script(calls("fx__echo", text=["a"]), calls("fx__echo", text="a"), "TASK_COMPLETE")
     assert text_of(box.chat("say a")) == "You said a."
-    assert "text must be of type string" in routing.requests[1].messages[-1]["content"]
+    assert "is not of type string" in routing.requests[1].messages[-1]["content"]
     offered = {tool["function"]["name"]: tool["function"] for tool in routing.requests[0].body["tools"]}
     assert offered["fx__echo"].keys() == {"name", "description", "parameters"}
     assert offered["fx__echo"]["description"] == "Repeats."

@@ -164,7 +164,7 @@ def test_two_tools_leave_it_to_the_model():
         ("set {n} [{n}]", "twice"),
         ("set [{n}]", "required 'n'"),
         ("set ({n}|max)", "required 'n'"),
-        (Phrase("max", {"n": 999}), "n must be at most 200"),
+        (Phrase("max", {"n": 999}), "is over the maximum of 200"),
         *((say, "no word of its own") for say in ("", "?", "[a] [b]", "(a|)", "[say] {a...}", "{a} {b}")),
     ],
     ids=lambda value: str(value)[:30],

@@ -1,5 +1,6 @@
 import copy
-import subprocess
+import itertools
+import re
 from contextlib import suppress
 
 import pytest
@@ -67,36 +68,36 @@ def test_accepts(rules, given_value, value):
 @pytest.mark.parametrize(
     ("rules", "value", "message"),
     [
-        *((INTEGER, value, "x must be of type integer") for value in (True, "true", 1.5, "5 pm", "", None)),
-        *((NUMBER, value, "x must be of type number") for value in (False, "NaN", "1e999", float("inf"))),
-        (True, [float("nan")], "x[0] must be a finite number"),
+        *((INTEGER, value, "is not of type integer") for value in (True, "true", 1.5, "5 pm", "", None)),
+        *((NUMBER, value, "is not of type number") for value in (False, "NaN", "1e999", float("inf"))),
+        (True, [float("nan")], "x[0]: NaN is not a finite number"),
         (STRING, 1.5, "type string"),
         (STRING, True, "type string"),
         ({"type": "boolean"}, 1, "type boolean"),
         ({"type": "array"}, "a", "type array"),
-        ({"enum": ["on", "ON"]}, "On", 'x must be one of ["on","ON"]'),
+        ({"enum": ["on", "ON"]}, "On", 'x: "On" is not one of ["on","ON"]'),
         ({"enum": [1]}, True, "one of [1]"),
         ({"const": None}, 0, "one of [null]"),
-        ({"type": "integer", "maximum": 100}, "101", "at most 100"),
-        ({"minimum": 0}, -1, "at least 0"),
+        ({"type": "integer", "maximum": 100}, "150", "x: 150 is over the maximum of 100"),
+        ({"minimum": 0}, -1, "x: -1 is under the minimum of 0"),
         ({"exclusiveMinimum": 0}, 0, "more than 0"),
         ({"exclusiveMaximum": 0}, 0, "less than 0"),
         ({"multipleOf": 5}, 7, "multiple of 5"),
-        ({"minLength": 1}, "", "at least 1 characters"),
-        ({"maxItems": 1}, [1, 2], "at most 1 items"),
-        ({"maxProperties": 0}, {"a": 1}, "at most 0 members"),
+        ({"minLength": 1}, "", "too few characters; the minimum is 1"),
+        ({"maxItems": 1}, [1, 2], "too many items; the maximum is 1"),
+        ({"maxProperties": 0}, {"a": 1}, "too many members; the maximum is 0"),
         ({"pattern": "^a$"}, "a\n", "pattern ^a$"),
         ({"pattern": r"^\d$"}, "５", "pattern"),
         ({"pattern": r"^\w$"}, "é", "pattern"),
         ({"items": INTEGER, "uniqueItems": True}, [1, "1"], "must not repeat"),
-        ({"prefixItems": [True], "items": False}, [1, 2], "x[1] must be left out"),
+        ({"prefixItems": [True], "items": False}, [1, 2], "x[1]: 2 must be left out"),
         ({"required": ["a"]}, {}, "x.a is required"),
-        ({"properties": {"a": True}, "additionalProperties": False}, {"b": 1}, "x.b is unknown"),
-        ({"propertyNames": {"maxLength": 1}}, {"ab": 1}, "the name x.ab must have at most 1"),
-        ({"anyOf": [INTEGER, {"type": "null"}]}, "a", "type integer, or x must be of type null"),
+        ({"properties": {"a": True}, "additionalProperties": False}, {"b": 1}, 'x: "b" is unknown'),
+        ({"propertyNames": {"maxLength": 1}}, {"ab": 1}, 'a name in x: "ab" has too many'),
+        ({"anyOf": [INTEGER, {"type": "null"}]}, "a", 'integer; or x: "a" is not of type null'),
         ({"anyOf": [{"const": "ab"}, {"const": "AB"}]}, "Ab", "exactly one"),
         ({"oneOf": [INTEGER, NUMBER]}, 1, "exactly one"),
-        ({"allOf": [{"maximum": 1}, INTEGER]}, "2", "at most 1"),
+        ({"allOf": [{"maximum": 1}, INTEGER]}, "2", "maximum of 1"),
         ({"allOf": [INTEGER, STRING]}, 1, "type integer"),
         ({"type": "integer", "not": {"const": 0}}, "0", "must not fit"),
     ],
@@ -121,7 +122,8 @@ def test_endless_nesting_is_refused_even_under_not():
             conform({"x": value}, taking(rules))
 
 
-def test_alternatives_that_multiply_are_cut_short():
+def test_alternatives_that_multiply_are_cut_short(monkeypatch):
+    monkeypatch.setattr("frouter.tools.schema.MAX_CHECK_S", 0.1)
     definitions = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": False}
     schema = {"$ref": "#/$defs/0", "$defs": definitions}
     assert schema_problem(schema) is None
@@ -137,35 +139,42 @@ def test_alternatives_that_multiply_are_cut_short():
         (r"((((a*)*)*)*)*b", "a" * 12),
         ("a?" * 40 + "a" * 40, "a" * 40),
         ("a*" * 10 + "b", "a" * 200),
-        (r"(?x) (a+) + $", "a" * 60 + "!"),
     ],
 )
-def test_a_slow_match_counts_as_a_miss(monkeypatch, pattern, text):
-    monkeypatch.setattr(patterns, "CHILD_TIMEOUT_S", 0.1)
-    assert not patterns.matches(pattern, text)
+def test_what_would_stall_a_backtracking_matcher_is_judged(pattern, text):
+    assert patterns.matches(pattern, text) is pattern.startswith("a?")
 
 
-def test_a_child_process_gives_the_same_answers():
-    pattern, text = r"(\w+\.?)+", "some.rather.long.host.name.example"
-    assert patterns.matches(pattern, text, whole=True)
-    assert patterns.matches(pattern, f"\ud800 {text}")
-    assert not patterns.matches(pattern, f"é{text}", whole=True)
+@pytest.mark.parametrize("rules", [{"pattern": "b"}, {"not": {"pattern": "b"}}, {"not": {"pattern": "c"}}])
+@pytest.mark.parametrize("limit", ["MAX_MATCH_S", "MAX_MATCHED_CHARS"])
+def test_a_pattern_that_cannot_be_judged_refuses_the_value(monkeypatch, rules, limit):
+    monkeypatch.setattr(patterns, limit, -1)
+    with pytest.raises(BadArguments, match="in time"):
+        conform({"x": "ab"}, taking(rules))
+
+
+def test_an_endless_match_is_given_up(monkeypatch):
+    monkeypatch.setattr(patterns, "MAX_MATCH_S", 0.05)
+    assert patterns.matches("((){1000000}){1000000}", "") is None
 
 
 @pytest.mark.parametrize(
-    ("pattern", "text"),
+    ("pattern", "text", "near_miss"),
     [
-        (r"^[a-z0-9_-]+$", "a" * 10_000),
-        (r"^(\d{1,3}\.){3}\d{1,3}$", "192.168.100.200"),
-        (r"^([0-9a-f]{2}:){5}[0-9a-f]{2}$", "00:11:22:33:44:55"),
-        (r"^[\w.]+@[\w.]+\.\w+$", "somebody.or.other@mail.example.org"),
-        (r"^(?!-)[a-z]+(\.[a-z]+)*$", "printer.home.arpa"),
-        (r"\d+", "a" * 200 + "1"),
+        (r"^[a-z0-9_-]+$", "a" * 10_000, "a" * 10_000 + " "),
+        (r"^(\d{1,3}\.){3}\d{1,3}$", "192.168.100.200", "192.168.100.2000"),
+        (r"^([0-9a-f]{2}:){5}[0-9a-f]{2}$", "00:11:22:33:44:55", "00:11:22:33:44"),
+        (r"^(?=.{1,20}$)((?!-)[a-z-]{1,63}(?<!-)\.)+[a-z]{2,}$", "printer.home.arpa", "printer-.home.arpa"),
+        (r"(?i)^eco$", "ECO", "ÉCO"),
+        (r"^(?i:a(?-i:b))c$", "Abc", "ABc"),
+        (r"^\x41\u4e16[]\]]\N{DEGREE SIGN}\0{}$", "A世]°\0{}", "A世]°0{}"),
+        (r"^[*+]\++$", "*++", "*"),
+        (r"\d+", "\ud800" * 200 + "1", "a"),
     ],
+    ids=itertools.count(),
 )
-def test_ordinary_patterns_need_no_process(monkeypatch, pattern, text):
-    monkeypatch.delattr(subprocess, "run")
-    assert patterns.matches(pattern, text)
+def test_ordinary_patterns(pattern, text, near_miss):
+    assert (patterns.matches(pattern, text), patterns.matches(pattern, near_miss)) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +191,7 @@ def test_ordinary_patterns_need_no_process(monkeypatch, pattern, text):
         (taking({"enum": []}), "one or more"),
         (taking({"items": [STRING]}), "one schema"),
         (taking({"anyOf": [{"pattern": "("}]}), "anyOf[0].pattern is not a regular expression"),
+        *((taking({"pattern": p}), "not a regular expression") for p in (r"(a)\1", "(?x)a", "a++", "(?>a)")),
         (taking({"$ref": "#/$defs/Missing"}), "finds nothing"),
         (taking({"$ref": "other.json#/$defs/Mode"}), "finds nothing"),
         (taking({"$ref": "#/required"}), "must be one schema"),
@@ -256,3 +266,20 @@ def test_any_accepted_pattern_can_be_matched(pattern, text):
     if schema_problem(taking({"pattern": pattern})) is None:
         with suppress(BadArguments):
             conform({"x": text}, taking({"pattern": pattern}))
+
+
+def patterns_around(inner):
+    groups = st.tuples(st.sampled_from(["(", "(?:", "(?=", "(?!", "(?<=", "(?<!", "(?i:"]), inner)
+    pieces = groups.map(lambda group: "".join(group) + ")") | inner
+    repeats = st.sampled_from(["", "", "*", "+", "?", "*?", "{2}", "{,2}", "{1,}", "|"])
+    return st.lists(st.tuples(pieces, repeats).map("".join), min_size=1, max_size=3).map("".join)
+
+
+ATOMS = st.sampled_from([*"aA1.^$", "[^a]", r"\d", r"\b"])
+
+
+@given(st.recursive(ATOMS, patterns_around, max_leaves=6), st.lists(st.text("aA1 ", max_size=5), min_size=5))
+def test_patterns_match_as_they_do_in_re(pattern, texts):
+    for text in texts if patterns.pattern_problem(pattern) is None else ():
+        assert patterns.matches(pattern, text) is bool(re.search(pattern, text, re.ASCII))
+        assert patterns.matches(pattern, text, whole=True) is bool(re.fullmatch(pattern, text, re.ASCII))

@@ -1,18 +1,23 @@
 """Tools that are scripts."""
 
+import errno
 import json
 import os
+import re
+import shutil
 import signal
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fake_model import calls, done
-from harness import LAMP, text_of, wait_until
-from rig import catalog, is_running
+from harness import LAMP, ROOT, text_of, wait_until
+from rig import catalog, gated, is_running
 
 from frouter.text import CUT_MARK
 from frouter.tools import processes
-from frouter.tools.tool import MAX_OUTPUT_BYTES
+from frouter.tools.tool import MAX_OUTPUT_BYTES, Result
 
 
 @pytest.fixture
@@ -106,9 +111,98 @@ def test_a_timeout_kills_the_whole_group(run):
     wait_until(lambda: not is_running(result.value["output"]))
 
 
+TIDY = "trap 'echo bye; rmdir lock$$; exit' TERM; mkdir lock$$; sleep 60"
+STUBBORN = "trap '' TERM; echo $$; sleep 60"
+
+
+def test_a_timeout_lets_a_trap_tidy_up_and_then_kills(run, tmp_path):
+    assert run(f"{TIDY} & touch began; wait", limit_s=0.5).in_doubt
+    assert (tmp_path / "began").exists() and not list(tmp_path.glob("lock*"))
+    pid = run(STUBBORN, limit_s=0.5).value["output"]
+    wait_until(lambda: not is_running(pid))
+
+
+def queued(tool, limit_s=60, **arguments):
+    with tool.queue:
+        return tool.run(arguments, limit_s, "")
+
+
+def test_a_stop_cuts_every_call_short_and_runs_no_more(box):
+    box.tool("tidy", TIDY)
+    box.tool("stubborn", "trap '' TERM; exec >&- 2>&-; touch pid$$; sleep 60")
+    shared = processes.Processes()
+    tools = catalog(box.home, processes=shared).tools()
+    with ThreadPoolExecutor(7) as pool:
+        running = [pool.submit(queued, tools[name]) for name in ["tidy", "stubborn"] * 3]
+        running.append(pool.submit(queued, tools["sleep"], seconds=60))
+        wait_until(lambda: len([*box.home.glob("lock*"), *box.home.glob("pid*")]) == 6)
+        shared.close()
+    for result in (call.result() for call in running):
+        assert result.in_doubt and result.value["error"] == "Cut short because frouter is stopping."
+    assert not list(box.home.glob("lock*"))
+    wait_until(lambda: not any(is_running(file.name[3:]) for file in box.home.glob("pid*")))
+    assert queued(tools["tidy"]) == Result.failure("Not run because frouter is stopping.")
+
+
+def test_a_dead_devices_tools_leave_slots_for_others_also_across_a_reload(box, monkeypatch):
+    monkeypatch.setattr(processes, "MAX_QUEUE_S", 0.05)
+    release, _ = gated(box, "on"), gated(box, "off")
+    box.tool("clock", "echo noon")
+    shared = processes.Processes()
+    old, new = (catalog(box.home, processes=shared).tools() for _ in range(2))
+    with ThreadPoolExecutor(12) as pool:
+        try:
+            for name, slots, total in (("on", 8, 8), ("off", 4, 12)):
+                for _ in range(slots):
+                    pool.submit(queued, old[name])
+                wait_until(lambda total=total: len(box.runs) == total)
+                refusal = queued(new[name])
+                assert "Not run" in refusal.text and not refusal.ok and not refusal.in_doubt
+            assert len(box.runs) == 12 and queued(new["clock"]).text == "noon"
+        finally:
+            release()
+    assert queued(new["on"]).ok
+
+
+def test_a_box_without_room_for_a_process_says_so_and_recovers(box, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+    box.tool("clock", "echo noon")
+    clock = catalog(box.home).tools()["clock"]
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", refuse)
+        assert all("limit of processes" in queued(clock).text for _ in range(processes.MAX_RUNNING + 1))
+    assert queued(clock).text == "noon"
+
+
+@pytest.mark.parametrize("shell", ["sh", "busybox"])
+def test_the_manuals_background_job(tmp_path, monkeypatch, shell):
+    if not (program := shutil.which(shell)):
+        pytest.skip(f"{shell} is not installed")
+    for folder in ("scripts", "bin"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "bin/sh").symlink_to(program)
+    slow_tar = f'until [ -e go ]; do sleep 0.05; done; exec {shutil.which("tar")} "$@"'
+    (tmp_path / "bin/slow_tar").write_text(slow_tar)
+    example = re.search(r"### Long jobs.*?```sh\n(.*?)```", (ROOT / "docs/tools.md").read_text(), re.S)[1]
+    example = example.replace("/bin/sh", f"{tmp_path}/bin/sh").replace(" tar ", " sh bin/slow_tar ")
+    subprocess.run(["sh", "-ec", example], cwd=tmp_path, check=True)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    backup, status, _ = catalog(tmp_path).tools().values()
+    try:
+        assert queued(status).text == "has never run"
+        assert queued(backup).ok and queued(status).text == "is running"
+        assert queued(backup).value == {"error": "A backup is already running."}
+    finally:
+        (tmp_path / "go").touch()
+    wait_until(lambda: not list(tmp_path.glob("*.lock")))
+    assert queued(status).text == "is done" and (tmp_path / "backup.tar.gz").stat().st_size
+
+
 def test_a_script_that_cannot_be_killed_does_not_hold_the_reply(run, monkeypatch):
-    monkeypatch.setattr(processes, "_kill_group", lambda process: None)
-    monkeypatch.setattr(processes, "_REAP_S", 0.01)
+    monkeypatch.setattr(processes, "GRACE_S", 0.05)
+    monkeypatch.setattr(os, "killpg", lambda *_: None)
     pid = int(run("echo $$; exec sleep 60", limit_s=0.5).value["output"])
     assert is_running(pid)
     os.kill(pid, signal.SIGKILL)

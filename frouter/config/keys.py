@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote, urlsplit
 
 from frouter.config import Config, Model
@@ -10,15 +10,17 @@ from frouter.text import CUT_MARK, dump
 
 REDACTED = "[redacted]"
 
-_SECRET_NAME = re.compile("auth|key|token|secret|passw|cookie|credential", re.IGNORECASE)
-# Stricter, for places where `--key-file` or `prompt_cache_key` are as likely as a key.
-_KEY_OPTION = re.compile(r"(api.?key|access.?key|^-*key|token|secret|password|authorization)$", re.IGNORECASE)
+# It is looked for in a name whose words have been put in lower case and parted by spaces.
+_SECRET_WORD = re.compile(
+    r"(?<!cache )(?<!project )(?<!public )(?<!sort )\b(api|access|app|auth|secret)?keys?\b"
+    r"|(token|secret|passw(or)?d|passphrase|\b(pass|pwd|pat|auth|authorization|cookie|credentials?))\b"
+)
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|[0-9a-f-]{36}")
 # Servers that need no key are given fillers, and blanking those would mangle ordinary text.
 _SHORTEST_KEY = 6
 _FILLERS = frozenset(
     {"ollama", "lm-studio", "lmstudio", "llama.cpp", "llamacpp", "not-needed", "no-key", "unused"}
-    | {"placeholder", "anything"}
+    | {"placeholder", "anything", "enabled", "disabled", "required", "optional"}
 )
 _ALWAYS_INHERITED = ("PATH", "HOME", "USER")
 _NEVER_INHERITED = "NOTIFY_SOCKET|FR_CALLER|FR_ARG_.*"
@@ -37,8 +39,8 @@ class Keys:
         for model in filter(None, (config.routing, *config.upstreams)):
             values += keys_of_model(model)
         for server in config.mcp_servers.values():
-            values += [*_in_url(server.url or ""), *_in_named(server.headers), *_in_named(server.env)]
-            values += _in_options(server.args)
+            values += _in_url(server.url or "")
+            values += _in_named([*server.headers.items(), *server.env.items(), *_options(server.args)])
         return cls(values)
 
     def redact(self, text: str) -> str:
@@ -73,31 +75,44 @@ class Keys:
 
 
 def keys_of_model(model: Model) -> list[str]:
-    extra = [v for name, v in model.extra_body.items() if isinstance(v, str) and _KEY_OPTION.search(name)]
-    return [model.api_key or "", *_in_url(model.base_url), *_in_named(model.headers), *extra]
+    named = [*model.headers.items(), *model.extra_body.items()]
+    return [model.api_key or "", *_in_url(model.base_url), *_in_named(named)]
 
 
-def _in_options(arguments: Sequence[str]) -> Iterator[str]:
-    """As in `--token=KEY`, `--token KEY`, `--header "Authorization: Bearer KEY"`, or a URL."""
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Names and values, as in `--token KEY`, `--token=KEY` and `--header "Authorization: Bearer KEY"`."""
     for before, argument in zip(("", *arguments), arguments, strict=False):
-        if before.startswith("-") and _KEY_OPTION.search(before) and not argument.startswith("-"):
-            yield argument
-        for name, value in re.findall(r"([\w-]+)(?=[=:] ?(.+))", argument):
-            if _KEY_OPTION.search(name):
-                yield value.rpartition(" ")[2]
-        if url := re.search(r"\w+://[^][]+$", argument):
+        yield before if re.fullmatch(r"-[\w-]+", before) and not argument.startswith("-") else "", argument
+        yield from re.findall(r"([\w-]+)(?=[=:] ?(.+))", argument)
+
+
+def _in_named(pairs: Iterable[tuple[str, object]]) -> Iterator[str]:
+    for name, value in pairs:
+        if not isinstance(value, str):
+            continue
+        if url := re.search(r"\w+://[!-Z^-~]+$", value):
             yield from _in_url(url[0])
+        if _is_key(name, value):
+            yield re.sub(r"^(Bearer|Basic|Token|Bot|Api-?Key) +", "", value, flags=re.IGNORECASE)
 
 
-def _in_named(values: Mapping[str, str | None]) -> Iterator[str]:
-    for name, value in values.items():
-        if value and len(value) >= _SHORTEST_KEY and _SECRET_NAME.search(name):  # Not USE_AUTH=true.
-            yield value.rpartition(" ")[2]  # After "Bearer".
+def _is_key(name: str, value: str) -> bool:
+    """The last word says what a name stands for: API_TOKEN is a key, TOKEN_LIMIT only if it looks random."""
+    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+    ends = [found.end() for found in _SECRET_WORD.finditer(words)]
+    is_file = value.startswith(("/", "~")) and os.path.exists(os.path.expanduser(value))
+    if not ends or is_file or len(value) < _SHORTEST_KEY:  # Not USE_AUTH=true.
+        return False
+    return len(words) in ends or bool(_RANDOM_RUN.search(value) and not re.match(r"[/~]|\w+://", value))
 
 
 def _in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
-    query = {name: value for name, _, value in (pair.partition("=") for pair in parts.query.split("&"))}
+    query = re.findall("([^&=]+)=([^&]*)", parts.query)
     in_path = filter(_RANDOM_RUN.search, parts.path.split("/"))
-    for written in (parts.password or "", *_in_named(query), *in_path):
+    for written in (
+        parts.password or "",
+        *(value for name, value in query if _is_key(name, value)),
+        *in_path,
+    ):
         yield from (written, unquote(written))

@@ -3,12 +3,13 @@
 import os
 import pkgutil
 import sys
-import time
+import threading
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from frouter.config import Config
 from frouter.text import Json, dump
-from frouter.tools.scripts import Launcher
+from frouter.tools.processes import Launch
 from frouter.tools.tool import Result, Tool
 
 _TEXT = {"type": "string"}
@@ -37,41 +38,31 @@ _FILE_TOOLS = (
 )
 
 
-def builtin_tools(config: Config, launcher: Launcher) -> list[Tool]:
+def builtin_tools(config: Config, launch_for: Callable[[str], Launch]) -> Iterator[Tool]:
     if not config.builtin_tools.enabled:
-        return []
+        return
     roots = [str(root) for root in config.builtin_tools.roots if os.path.isdir(root)]
-    hidden = [
-        config.file,
-        config.state_dir,
-        config.logs_dir,
-        *config.key_files,
-        *config.file.parent.glob("*env"),
-    ]
-    limits = {"roots": roots, "hidden": [str(path) for path in hidden]}
-    tools = [
-        Tool(
-            name,
-            description,
-            parameters,
-            partial(_read_files, launcher, {**limits, "tool": name}),
-            queue=launcher.processes.slots,
-        )
-        for name, description, parameters in (_FILE_TOOLS if roots else ())
-    ]
+    secret = [config.file, *config.key_files, *config.file.parent.glob("*env")]
+    hidden = [str(path) for path in (*secret, config.state_dir, config.logs_dir)]
+    for name, description, parameters in _FILE_TOOLS if roots else ():
+        launch = launch_for(name)
+        run = partial(_read_files, launch, {"tool": name, "roots": roots, "hidden": hidden})
+        yield Tool(name, description, parameters, run, queue=launch)
     seconds = _takes("seconds", seconds={"type": "number", "minimum": 0})
-    return [*tools, Tool("sleep", "Pause between two other tool calls.", seconds, _sleep)]
+    run = partial(_sleep, launch_for("sleep").processes.stopping)
+    yield Tool("sleep", "Pause between two other tool calls.", seconds, run)
 
 
-def _read_files(launcher: Launcher, job: Json, arguments: Json, limit_s: float, _caller: str) -> Result:
+def _read_files(launch: Launch, job: Json, arguments: Json, limit_s: float, _caller: str) -> Result:
     program = pkgutil.get_data("frouter.tools", "file_reader.py")  # As text, since we may be in a zip.
     assert program
     command = [sys.executable, "-I", "-S", "-c", program.decode()]
-    return launcher.run(command, {**job, "arguments": arguments}, limit_s, {})
+    return launch.run(command, {**job, "arguments": arguments}, limit_s, {})
 
 
-def _sleep(arguments: Json, limit_s: float, _caller: str) -> Result:
-    time.sleep(min(arguments["seconds"], limit_s))
+def _sleep(stopping: threading.Event, arguments: Json, limit_s: float, _caller: str) -> Result:
+    if stopping.wait(min(arguments["seconds"], limit_s)):
+        return Result.stopped(begun=True)
     if arguments["seconds"] > limit_s:
         return Result.failure(f"Timed out after {limit_s:g} s and was stopped.")
     return Result(dump({"slept": arguments["seconds"]}))

@@ -9,9 +9,9 @@ from frouter.config import Config
 from frouter.config.keys import Keys
 from frouter.tools.builtins import builtin_tools
 from frouter.tools.declarations import Declaration, read_declarations
-from frouter.tools.processes import Processes
+from frouter.tools.processes import Launch, Processes
 from frouter.tools.schema import schema_problem
-from frouter.tools.scripts import BadScript, Launcher, command_for, find_scripts
+from frouter.tools.scripts import BadScript, command_for, find_scripts, run_script
 from frouter.tools.tool import Tool, no_parameters
 
 if TYPE_CHECKING:
@@ -23,28 +23,25 @@ class Catalog:
         """Raises `ConfigError`. Nothing is started until `connect`."""
         self._config = config
         self._warn = warn
+        self._stopping = processes.stopping
         self._environment = keys.child_environment()
         base = {"FR_TOOLS_BASE_DIR": str(config.tools_base_dir)} if config.tools_base_dir else {}
-        launcher = Launcher(processes, {**self._environment, **base}, config.file.parent)
+        self._launch_for = partial(Launch, processes, {**self._environment, **base}, config.file.parent)
         self._declared = self._read_declarations()
         self.scripts = find_scripts(config.scripts_dir)
-        self._builtins = {tool.name: tool for tool in builtin_tools(config, launcher)}
+        self._builtins = {tool.name: tool for tool in builtin_tools(config, self._launch_for)}
         self.without_script: list[str] = []
         self.unusable: list[str] = []
-        self._own = [tool for line in self._declared.values() if (tool := self._script_tool(line, launcher))]
+        self._own = [tool for line in self._declared.values() if (tool := self._script_tool(line))]
         self.mcp: McpServers | None = None
 
     def connect(self, on_change: Callable[[], None]) -> None:
+        """Raises `ConfigError`, with nothing left running, when the box has no thread to spare."""
         if self._config.mcp_servers:
-            from frouter.tools.mcp import McpServers
+            from frouter.tools.mcp import Host, McpServers
 
-            self.mcp = McpServers(
-                self._config.mcp_servers,
-                home=self._config.file.parent,
-                environment=self._environment,
-                on_change=on_change,
-                warn=self._warn,
-            )
+            host = Host(self._config.file.parent, self._environment, self._stopping, on_change, self._warn)
+            self.mcp = McpServers(self._config.mcp_servers, host)
             self.mcp.start()
 
     def tools(self) -> dict[str, Tool]:
@@ -78,7 +75,7 @@ class Catalog:
     def _is_for_mcp(self, name: str) -> bool:
         return "__" in name and bool(self._config.mcp_servers) and name not in self.scripts
 
-    def _script_tool(self, line: Declaration, launcher: Launcher) -> Tool | None:
+    def _script_tool(self, line: Declaration) -> Tool | None:
         script = self.scripts.get(line.name)
         if script is None:
             if line.name in self._builtins and line.parameters is None:
@@ -93,5 +90,6 @@ class Catalog:
         except BadScript as error:
             self._warn(str(error))
         parameters = line.parameters or no_parameters()
-        run = partial(launcher.run_script, script, parameters)
-        return line.applied_to(Tool(line.name, "", parameters, run, queue=launcher.processes.slots))
+        launch = self._launch_for(line.name)
+        run = partial(run_script, launch, script, parameters.get("properties", {}))
+        return line.applied_to(Tool(line.name, "", parameters, run, queue=launch))

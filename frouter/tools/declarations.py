@@ -4,20 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from frouter.config.readers import (
-    Invalid,
-    block,
-    boolean,
-    json_object,
-    list_of,
-    matching,
-    optional,
-    seconds,
-    setting,
-    string,
-    without_comments,
-    words,
-)
+from frouter.config import readers
+from frouter.config.readers import Invalid, block, boolean, json_object, optional, setting, words
 from frouter.config.userfiles import ConfigError, read_json_lines
 from frouter.text import Json
 from frouter.tools.schema import schema_problem
@@ -53,14 +41,14 @@ def _parameters(value: Any, key: str) -> Json:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Declaration:
-    name: str = setting(matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -"))
-    description: str | None = setting(optional(string), None)
+    name: str = setting(readers.matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -"))
+    description: str | None = setting(optional(readers.string), None)
     parameters: Json | None = setting(optional(_parameters), None)
-    phrases: tuple[Phrase, ...] | None = setting(list_of(_phrase), None)
+    phrases: tuple[Phrase, ...] | None = setting(readers.list_of(_phrase), None)
     reply: str | None = setting(optional(words), None)
     confirm: bool | str | None = setting(_confirm, None)
     private: bool | None = setting(boolean, None)
-    timeout_s: float | None = setting(seconds, None)
+    timeout_s: float | None = setting(readers.seconds, None)
     origin: str = field(default="")
 
     def applied_to(self, tool: Tool) -> Tool:
@@ -85,7 +73,7 @@ def read_declarations(path: Path) -> dict[str, Declaration]:
 def _unwrap(line: Json) -> Json:
     """OpenAI's form has the definition under "function". Our own keys may stand on either level."""
     inner = json_object(line.get("function", {}), "function")
-    if both := sorted(without_comments(line).keys() & inner.keys()):
+    if both := sorted(readers.without_comments(line).keys() & inner.keys()):
         raise Invalid(both[0], 'is both inside and outside "function"; keep one')
     return {
         name: value for name, value in {**line, **inner}.items() if name not in ("type", "function", "strict")

@@ -1,133 +1,121 @@
 """JSON Schema's regular expressions, matched so that no text can stall the daemon.
 
-`re` backtracks and holds the GIL while it does, so a match that might be slow runs in a child process.
+`re` backtracks, and holds the GIL while it does. So it matches only single characters and anchors here.
+Each piece of a pattern turns the set of places where it may start into the set of places where it can end.
 """
 
-import marshal
 import math
 import re
-import subprocess
-import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 
-MAX_STEPS_IN_PROCESS = 3_000_000
-CHILD_TIMEOUT_S = 2
-
-_CHILD = f"""
-import marshal, re, signal, sys
-signal.alarm({CHILD_TIMEOUT_S + 1})  # In case the daemon is gone.
-method, pattern, text = marshal.loads(sys.stdin.buffer.read())
-sys.exit(not getattr(re, method)(pattern, text, re.ASCII))
-"""
+MAX_MATCH_S = 2
+MAX_MATCHED_CHARS = 100_000
 
 _TOKEN = re.compile(
-    r"""(?P<unknown> \\[1-9] | \(\?(?![:=!<]|P<|[ims]+\)) )
-      | (?P<anchor>  [$^] | \\[AZbB] | \(\?[ims]+\) )
-      | (?P<look>    \(\?<?[=!] )
-      | (?P<open>    \((?:\?:|\?P?<\w+>)? )
-      | (?P<repeat>  (?:[*+?] | \{(?=[\d,])(?P<least>\d*)(?:,(?P<most>\d*))?\}) [?+]? )
-      | \[\^?\]?(?:\\.|[^]\\])*\] | \\. | .""",
+    r"""(?P<open>    \( (?: \?<?[=!] | \?P?<\w+> | (?P<flags>\?[ims-]*:) | (?!\?) ) )
+      | (?P<repeat>  (?: [*+?] | \{(?=[\d,]) (?P<least>\d*) (?:,(?P<most>\d*))? \} ) (?!\+) \?? )
+      | (?P<unknown> \\[1-9] | \((?!\?[ims]+\)) | [*+?]\+ | \{[\d,]+\}\+ )
+      | \(\?[ims]+\) | \[\^?\]?(?:\\.|[^]\\])*\]
+      | \\(?:x.. | u.{4} | U.{8} | N\{.*?\} | 0[0-7]{,2} | .) | .""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _REPEATS = {"*": (0, math.inf), "+": (1, math.inf), "?": (0, 1)}
 
 
+@dataclass
+class _Piece:
+    body: "re.Pattern[str] | list[list[_Piece]]"
+    """A character or an anchor, or a group's alternatives."""
+    opening: str = ""
+    least: int = 1
+    most: float = 1
+
+
 def pattern_problem(pattern: str) -> str | None:
     try:
-        re.compile(_for_python(pattern), re.ASCII)
+        _parse(pattern)
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         return str(getattr(error, "msg", error))
     return None
 
 
-def matches(pattern: str, text: str, *, whole: bool = False) -> bool:
-    """Whether the pattern is found in the text, or is all of it. A match that takes too long is a miss."""
-    method = "fullmatch" if whole else "search"
-    pattern = _for_python(pattern)
-    anchored = whole or (pattern.startswith("^") and "|" not in pattern)
-    if _is_quick(pattern, len(text), attempts=1 if anchored else len(text) + 1):
-        return getattr(re, method)(pattern, text, re.ASCII) is not None
-    try:
-        child = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _CHILD],
-            input=marshal.dumps((method, pattern, text)),
-            capture_output=True,
-            env={},
-            timeout=CHILD_TIMEOUT_S,
-        )
-    except (subprocess.TimeoutExpired, OSError):
-        return False
-    return child.returncode == 0
+def matches(pattern: str, text: str, *, whole: bool = False) -> bool | None:
+    """Whether the pattern is found in the text, or is all of it. None when that is past the limits."""
+    deadline = time.monotonic() + MAX_MATCH_S
 
+    def repeated(piece: _Piece, places: set[int]) -> set[int]:
+        count = 0
+        while places and count < piece.least:
+            places, count = once(piece, places), count + 1
+        ends = set(places)
+        while places and count < piece.most:
+            places, count = once(piece, places) - ends, count + 1
+            ends |= places
+        return ends
 
-def _for_python(pattern: str) -> str:
-    def respell(token: re.Match[str]) -> str:
-        if token["open"]:
-            return token[0].replace("(?<", "(?P<")
-        return r"\Z" if token[0] == "$" else token[0]  # Python's `$` would let a final newline through.
-
-    return _TOKEN.sub(respell, pattern)
-
-
-def _is_quick(pattern: str, length: int, attempts: int) -> bool:
-    """Whether the match is sure to be short, even if every character fits every part of the pattern.
-
-    Let a step taken after k characters count for `weight ** k`. No step then counts for less than
-    `weight ** length`, so each weight gives a bound. Heavy ones suit flat patterns, light ones nested.
-    """
-    try:
-        return any(
-            attempts * _weighted_steps(pattern, weight) <= MAX_STEPS_IN_PROCESS * weight**length
-            for weight in ((length + 1) / (length + 3), 0.6, 0.35)
-        )
-    except OverflowError:
-        return False
-
-
-def _weighted_steps(pattern: str, weight: float) -> float:
-    # Each piece is a pair: the ways to get through it, and the steps spent in it.
-    groups: list[tuple[bool, list[list[tuple[float, float]]]]] = [(False, [[]])]
-    for token in _TOKEN.finditer(f"{pattern})"):
-        branches = groups[-1][1]
-        if token["unknown"]:
-            return math.inf
-        if token["open"] or token["look"]:
-            groups.append((bool(token["look"]), [[]]))
-        elif token[0] == "|":
-            branches.append([])
-        elif token["repeat"]:
-            ways, steps = branches[-1].pop()
-            least, most = _repeat_range(token)
-            branches[-1].append((_series(ways, least, most), _series(ways, 0, most) * steps))
-        elif token[0] == ")":
-            ways, steps = _either(branches)
-            is_lookaround = groups.pop()[0]
-            if groups:
-                groups[-1][1][-1].append((1 if is_lookaround else ways, steps))
+    def once(piece: _Piece, places: set[int]) -> set[int]:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if isinstance(piece.body, re.Pattern):
+            return {found.end() for place in places if (found := piece.body.match(text, place))}
+        if piece.opening in ("(?=", "(?!"):
+            seen = {place for place in places if either(piece.body, {place})}
+        elif piece.opening in ("(?<=", "(?<!"):
+            seen = either(piece.body, set(range(max(places) + 1)))
         else:
-            branches[-1].append((1 if token["anchor"] else weight, 1))
-    return steps
+            return either(piece.body, places)
+        return places - seen if piece.opening.endswith("!") else places & seen
+
+    def either(alternatives: list[list[_Piece]], starts: set[int]) -> set[int]:
+        ends: set[int] = set()
+        for pieces in alternatives:
+            places = starts
+            for piece in pieces:
+                places = repeated(piece, places)
+            ends |= places
+        return ends
+
+    if len(text) > MAX_MATCHED_CHARS:
+        return None
+    try:
+        ends = either(_parse(pattern), {0} if whole else set(range(len(text) + 1)))
+    except (TimeoutError, RecursionError):
+        return None
+    return len(text) in ends if whole else bool(ends)
 
 
-def _either(branches: list[list[tuple[float, float]]]) -> tuple[float, float]:
-    all_ways, all_steps = 0.0, float(len(branches))
-    for branch in branches:
-        arrivals = 1.0
-        for ways, steps in branch:
-            all_steps += arrivals * steps
-            arrivals *= ways
-        all_ways += arrivals
-    return all_ways, all_steps
+@lru_cache(maxsize=1024)
+def _parse(pattern: str) -> list[list[_Piece]]:
+    respelled = _TOKEN.sub(lambda token: re.sub(r"^\(\?<(?=\w)", "(?P<", token[0]), pattern)
+    flags = re.compile(respelled, re.ASCII).flags  # This also finds every slip in the syntax.
+    return _alternatives(_TOKEN.finditer(pattern), flags, "")
 
 
-def _repeat_range(token: re.Match[str]) -> tuple[float, float]:
-    if token["least"] is None:
-        return _REPEATS[token[0][0]]
+def _alternatives(tokens: Iterator[re.Match[str]], flags: int, scopes: str) -> list[list[_Piece]]:
+    """Up to the end of the group. `scopes` are the openings with flags, such as `(?i:`, that it is in."""
+    alternatives: list[list[_Piece]] = [[]]
+    for token in tokens:
+        pieces = alternatives[-1]
+        if token["unknown"]:
+            raise ValueError("backreferences and the extensions that only Python has are not supported")
+        if token[0] == ")":
+            break
+        if token[0] == "|":
+            alternatives.append([])
+        elif token["open"]:
+            inner = scopes + token[0] if token["flags"] else scopes
+            pieces.append(_Piece(_alternatives(tokens, flags, inner), token[0]))
+        elif token["repeat"]:
+            pieces[-1].least, pieces[-1].most = _REPEATS.get(token[0][0]) or _counts(token)
+        elif not token[0].startswith("("):  # As in (?i), which is among the flags already.
+            atom = r"\Z" if token[0] == "$" else token[0]  # Python's `$` would let a final newline through.
+            pieces.append(_Piece(re.compile(scopes + atom + ")" * scopes.count("("), flags)))
+    return alternatives
+
+
+def _counts(token: re.Match[str]) -> tuple[int, float]:
     least = int(token["least"] or 0)
     return least, least if token["most"] is None else float(token["most"] or math.inf)
-
-
-def _series(ratio: float, first: float, last: float) -> float:
-    """The sum of `ratio ** n` for n from first to last."""
-    if ratio == 1:
-        return last - first + 1
-    return (math.pow(ratio, first) - math.pow(ratio, last + 1)) / (1 - ratio)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import time
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,65 +12,65 @@ from frouter.tools.schema_syntax import TYPES, is_number, resolve, schema_proble
 
 __all__ = ["BadArguments", "conform", "schema_problem"]
 
-MAX_ALTERNATIVES_TRIED = 50_000  # Definitions that refer to each other can multiply them without end.
-MAX_MESSAGE_CHARS = 500
+MAX_CHECK_S = 2  # Definitions that refer to each other can multiply the alternatives without end.
+_MESSAGE_CHARS = 500
 
 _BOUNDS = (
-    ("minimum", operator.ge, "at least"),
-    ("maximum", operator.le, "at most"),
-    ("exclusiveMinimum", operator.gt, "more than"),
-    ("exclusiveMaximum", operator.lt, "less than"),
+    ("minimum", operator.ge, "is under the minimum of"),
+    ("maximum", operator.le, "is over the maximum of"),
+    ("exclusiveMinimum", operator.gt, "is not more than"),
+    ("exclusiveMaximum", operator.lt, "is not less than"),
 )
+_SIZES = ((str, "Length", "characters"), (list, "Items", "items"), (dict, "Properties", "members"))
 
 
 class BadArguments(ValueError):
-    """Names the argument and what is wanted, for a model to read."""
-
-
-class _TooInvolved(Exception):
-    """Not a BadArguments, which `not` would take for a pass."""
+    """Names the argument and what is wrong with it, for a model or a person to read."""
 
 
 def conform(arguments: Json, schema: Json) -> Json:
     """A valid copy of the arguments, with the slips that have only one meaning put right."""
     if not isinstance(arguments, dict):
-        raise _bad("", "must be an object")
+        raise BadArguments("the arguments must be an object")
     walk = _Walk(schema)
     try:
         repaired = walk.fit(arguments, schema, "", repair=True)
         # A repair made for one keyword may break another that had already passed.
         valid: Json = walk.fit(repaired, schema, "", repair=False)
-    except (RecursionError, _TooInvolved):
-        raise _bad("", "are nested too deeply to check") from None
+    except (RecursionError, TimeoutError):  # Only here are they refusals, which `not` would take for a pass.
+        raise BadArguments("the arguments are too long, or nested too deeply, to check in time") from None
     return valid
 
 
 class _Walk:
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._tried = 0
-        self._matched: dict[tuple[str, str], bool] = {}
+        self._deadline = time.monotonic() + MAX_CHECK_S
 
     def fit(self, value: Any, schema: Json | bool, name: str, repair: bool) -> Any:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
         if schema is False:
-            raise _bad(name, "must be left out")
+            raise _bad(name, value, "must be left out")
         rules = {} if schema is True else schema
         value = _typed(value, type_names(rules), name, repair)
         if isinstance(value, dict):
             value = self._object(value, rules, name, repair)
         elif isinstance(value, list):
-            value = self._array(value, rules, name, repair)
+            first, others = rules.get("prefixItems", []), rules.get("items", True)
+            value = [
+                self.fit(item, first[index] if index < len(first) else others, f"{name}[{index}]", repair)
+                for index, item in enumerate(value)
+            ]
         value = self._combined(value, rules, name, repair)
         if "enum" in rules:
             value = _among(value, rules["enum"], name, repair)
         if "const" in rules:
             value = _among(value, [rules["const"]], name, repair)
-        if isinstance(value, str):
-            self._check_string(value, rules, name)
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            _check_number(value, rules, name)
+        if fault := _size_fault(value, rules) or _fault(value, rules):
+            raise _bad(name, value, fault)
         if "not" in rules and self._accepts(value, rules["not"]):
-            raise _bad(name, f"must not fit {dump(rules['not'])}")
+            raise _bad(name, value, f"must not fit {dump(rules['not'])}")
         return value
 
     def _object(self, value: Json, rules: Json, name: str, repair: bool) -> Json:
@@ -79,74 +80,45 @@ class _Walk:
         members = {}
         for key, member in value.items():
             if key not in declared and others is False:
-                raise _bad(prefix + key, f"is unknown; the names allowed are {dump(list(declared))}")
+                raise _bad(name, key, f"is unknown; the names allowed are {dump(list(declared))}")
             is_blank = member is None and key in declared and key not in required
             if repair and is_blank and not self._accepts(None, declared[key]):
                 continue
-            self.fit(key, rules.get("propertyNames", True), f"the name {prefix}{key}", repair=False)
+            self.fit(key, rules.get("propertyNames", True), f"a name in {name or 'the arguments'}", False)
             members[key] = self.fit(member, declared.get(key, others), prefix + key, repair)
         for key in required:
             if key not in members:
-                raise _bad(prefix + key, "is required")
-        _check_size(len(members), rules, "Properties", name, "members")
+                raise BadArguments(clip(f"{prefix}{key} is required", _MESSAGE_CHARS))
         return members
-
-    def _array(self, value: list[Any], rules: Json, name: str, repair: bool) -> list[Any]:
-        _check_size(len(value), rules, "Items", name, "items")
-        first, others = rules.get("prefixItems", []), rules.get("items", True)
-        items = [
-            self.fit(item, first[index] if index < len(first) else others, f"{name}[{index}]", repair)
-            for index, item in enumerate(value)
-        ]
-        if rules.get("uniqueItems") and len(set(map(_identity, items))) < len(items):
-            raise _bad(name, "must not repeat an item")
-        return items
-
-    def _check_string(self, value: str, rules: Json, name: str) -> None:
-        _check_size(len(value), rules, "Length", name, "characters")
-        if "pattern" in rules:
-            pair = (rules["pattern"], value)
-            if pair not in self._matched:  # A match may cost a child process.
-                self._matched[pair] = matches(*pair)
-            if not self._matched[pair]:
-                raise _bad(name, f"must match the pattern {rules['pattern']}")
 
     def _combined(self, value: Any, rules: Json, name: str, repair: bool) -> Any:
         if "$ref" in rules:
             value = self.fit(value, resolve(rules["$ref"], self._root), name, repair)
         for part in rules.get("allOf", []):
-            value = self._attempt(value, part, name, repair)
+            value = self.fit(value, part, name, repair)
         for keyword in ("anyOf", "oneOf"):
             if keyword in rules:
-                fits, refusals = self._alternatives(value, rules[keyword], name, repair=False)
+                fits, refusals = self._try_each(value, rules[keyword], name, repair=False)
                 if repair and not fits:
-                    fits, refusals = self._alternatives(value, rules[keyword], name, repair=True)
+                    fits, refusals = self._try_each(value, rules[keyword], name, repair=True)
                 if not fits:
-                    raise BadArguments(clip(", or ".join(dict.fromkeys(refusals)), MAX_MESSAGE_CHARS))
+                    raise BadArguments(clip("; or ".join(dict.fromkeys(refusals)), _MESSAGE_CHARS))
                 if len(fits if keyword == "oneOf" else set(map(_identity, fits))) > 1:
-                    raise _bad(name, f"must fit exactly one of {dump(rules[keyword])}")
+                    raise _bad(name, value, f"must fit exactly one of {dump(rules[keyword])}")
                 value = fits[0]
         return value
 
-    def _alternatives(
-        self, value: Any, schemas: list[Any], name: str, repair: bool
-    ) -> tuple[list[Any], list[str]]:
+    def _try_each(self, value: Any, parts: list[Any], name: str, repair: bool) -> tuple[list[Any], list[str]]:
         fits, refusals = [], []
-        for schema in schemas:
+        for schema in parts:
             try:
-                fits.append(self._attempt(value, schema, name, repair))
+                fits.append(self.fit(value, schema, name, repair))
             except BadArguments as refusal:
                 refusals.append(str(refusal))
         return fits, refusals
 
     def _accepts(self, value: Any, schema: Json | bool) -> bool:
-        return bool(self._alternatives(value, [schema], "", repair=False)[0])
-
-    def _attempt(self, value: Any, schema: Json | bool, name: str, repair: bool) -> Any:
-        self._tried += 1
-        if self._tried > MAX_ALTERNATIVES_TRIED:
-            raise _TooInvolved
-        return self.fit(value, schema, name, repair)
+        return bool(self._try_each(value, [schema], "", repair=False)[0])
 
 
 def _typed(value: Any, types: list[str], name: str, repair: bool) -> Any:
@@ -157,7 +129,7 @@ def _typed(value: Any, types: list[str], name: str, repair: bool) -> Any:
             return candidate
         if "integer" in types and isinstance(candidate, float) and candidate.is_integer():
             return int(candidate)
-    raise _bad(name, f"must be of type {' or '.join(types)}")
+    raise _bad(name, value, f"is not of type {' or '.join(types)}")
 
 
 def _repaired(value: Any) -> Any:
@@ -169,38 +141,42 @@ def _repaired(value: Any) -> Any:
 
 
 def _among(value: Any, allowed: list[Any], name: str, repair: bool) -> Any:
-    identity = _identity(value)
-    if any(_identity(option) == identity for option in allowed):
+    if _identity(value) in map(_identity, allowed):
         return value
     if repair and isinstance(value, str):
-        alike = {option for option in allowed if isinstance(option, str) and _same_word(option, value)}
+        alike = {word for word in allowed if isinstance(word, str) and word.casefold() == value.casefold()}
         if len(alike) == 1:
             return alike.pop()
     if repair:
         return _among(_repaired(value), allowed, name, repair=False)
-    raise _bad(name, f"must be one of {dump(allowed)}")
+    raise _bad(name, value, f"is not one of {dump(allowed)}")
 
 
-def _same_word(one: str, other: str) -> bool:
-    return one.casefold() == other.casefold()
+def _size_fault(value: Any, rules: Json) -> str | None:
+    for kind, measure, units in _SIZES:
+        if isinstance(value, kind) and len(value) < (least := rules.get(f"min{measure}", 0)):
+            return f"has too few {units}; the minimum is {least}"
+        if isinstance(value, kind) and len(value) > (most := rules.get(f"max{measure}", math.inf)):
+            return f"has too many {units}; the maximum is {most}"
+    return None
 
 
-def _check_number(value: float, rules: Json, name: str) -> None:
-    if not is_number(value):
-        raise _bad(name, "must be a finite number")
-    for keyword, holds, wording in _BOUNDS:
-        if keyword in rules and not holds(value, rules[keyword]):
-            raise _bad(name, f"must be {wording} {rules[keyword]}")
-    if "multipleOf" in rules and not _is_multiple(value, rules["multipleOf"]):
-        raise _bad(name, f"must be a multiple of {rules['multipleOf']}")
-
-
-def _check_size(size: int, rules: Json, measure: str, name: str, units: str) -> None:
-    least, most = rules.get(f"min{measure}", 0), rules.get(f"max{measure}", math.inf)
-    if size < least:
-        raise _bad(name, f"must have at least {least} {units}")
-    if size > most:
-        raise _bad(name, f"must have at most {most} {units}")
+def _fault(value: Any, rules: Json) -> str | None:
+    if isinstance(value, list) and rules.get("uniqueItems") and len(set(map(_identity, value))) < len(value):
+        return "must not repeat an item"
+    if isinstance(value, str) and "pattern" in rules:
+        if (found := matches(rules["pattern"], value)) is None:
+            raise TimeoutError
+        return None if found else f"does not match the pattern {rules['pattern']}"
+    if type(value) in (int, float):
+        if not is_number(value):
+            return "is not a finite number"
+        for keyword, holds, wording in _BOUNDS:
+            if keyword in rules and not holds(value, rules[keyword]):
+                return f"{wording} {rules[keyword]}"
+        if "multipleOf" in rules and not _is_multiple(value, rules["multipleOf"]):
+            return f"is not a multiple of {rules['multipleOf']}"
+    return None
 
 
 def _identity(value: Any) -> Hashable:
@@ -212,8 +188,9 @@ def _identity(value: Any) -> Hashable:
     return (isinstance(value, bool), value)
 
 
-def _bad(name: str, demand: str) -> BadArguments:
-    return BadArguments(clip(f"{clip(name, 100) or 'the arguments'} {demand}", MAX_MESSAGE_CHARS))
+def _bad(name: str, value: Any, fault: str) -> BadArguments:
+    about = f"{clip(name, 100) or 'the arguments'}: {clip(dump(value), 80)}"
+    return BadArguments(clip(f"{about} {fault}", _MESSAGE_CHARS))
 
 
 def _is_multiple(value: float, step: float) -> bool:

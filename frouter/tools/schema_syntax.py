@@ -90,8 +90,29 @@ def schema_problem(schema: Any) -> str | None:
     """Why a tool cannot have these `parameters`, and the remedy."""
     if not isinstance(schema, dict) or schema.get("type", "object") not in ("object", ["object"]):
         return 'parameters must describe an object; write {"type": "object", "properties": {...}}'
+    waiting: list[tuple[Any, str]] = [(schema, "parameters")]
+    seen: set[int] = set()
+
+    def visit(rules: Any, place: str, trail: tuple[int, ...] = ()) -> None:
+        """The trail is the schemas that apply to the same value: a loop among those never ends."""
+        if not _is_schema(rules):
+            raise ValueError(f"{place} must be {_SCHEMA[1]}")
+        if id(rules) in trail:
+            raise ValueError(f"{place} is defined only by itself; remove the $ref that leads back to it")
+        if isinstance(rules, bool) or id(rules) in seen:
+            return
+        seen.add(id(rules))
+        for keyword, value in rules.items():
+            _check_keyword(keyword, value, f"{place}.{keyword}")
+            for part, where in _parts(keyword, value, f"{place}.{keyword}", schema):
+                if keyword in ("$ref", "not", "allOf", "anyOf", "oneOf"):
+                    visit(part, where, (*trail, id(rules)))
+                else:
+                    waiting.append((part, where))
+
     try:
-        _Review(schema).run()
+        while waiting:
+            visit(*waiting.pop())
     except ValueError as problem:
         return printable(str(problem))
     except RecursionError:
@@ -99,44 +120,17 @@ def schema_problem(schema: Any) -> str | None:
     return None
 
 
-class _Review:
-    def __init__(self, root: Json) -> None:
-        self._root = root
-        self._waiting: list[tuple[Any, str]] = [(root, "parameters")]
-        self._seen: set[int] = set()
-
-    def run(self) -> None:
-        while self._waiting:
-            self._visit(*self._waiting.pop(), trail=())
-
-    def _visit(self, schema: Any, place: str, trail: tuple[int, ...]) -> None:
-        """The trail is the schemas that apply to the same value: a loop among those never ends."""
-        if not _is_schema(schema):
-            raise ValueError(f"{place} must be {_SCHEMA[1]}")
-        if id(schema) in trail:
-            raise ValueError(f"{place} is defined only by itself; remove the $ref that leads back to it")
-        if isinstance(schema, bool) or id(schema) in self._seen:
-            return
-        self._seen.add(id(schema))
-        trail += (id(schema),)
-        for keyword, value in schema.items():
-            here = f"{place}.{keyword}"
-            _check_keyword(keyword, value, here)
-            if keyword == "$ref":
-                if (target := resolve(value, self._root)) is None:
-                    raise ValueError(f'{here} finds nothing at {value}; define it here, as "#/$defs/Name"')
-                self._visit(target, value, trail)
-            elif keyword == "not":
-                self._visit(value, here, trail)
-            elif keyword in ("allOf", "anyOf", "oneOf"):
-                for index, part in enumerate(value):
-                    self._visit(part, f"{here}[{index}]", trail)
-            elif keyword == "properties":
-                self._waiting += [(part, f"{here}.{name}") for name, part in value.items()]
-            elif keyword == "prefixItems":
-                self._waiting += [(part, f"{here}[{index}]") for index, part in enumerate(value)]
-            elif keyword in ("items", "additionalProperties", "propertyNames"):
-                self._waiting.append((value, here))
+def _parts(keyword: str, value: Any, place: str, root: Json) -> list[tuple[Any, str]]:
+    """The schemas under a keyword, each with its place."""
+    if keyword == "$ref":
+        if (target := resolve(value, root)) is None:
+            raise ValueError(f'{place} finds nothing at {value}; define it here, as "#/$defs/Name"')
+        return [(target, value)]
+    if keyword == "properties":
+        return [(part, f"{place}.{name}") for name, part in value.items()]
+    if _KEYWORDS.get(keyword) is _SCHEMAS:
+        return [(part, f"{place}[{index}]") for index, part in enumerate(value)]
+    return [(value, place)] if _KEYWORDS.get(keyword) is _SCHEMA else []
 
 
 def _check_keyword(keyword: str, value: Any, place: str) -> None:
@@ -145,7 +139,9 @@ def _check_keyword(keyword: str, value: Any, place: str) -> None:
         if not is_valid(value):
             raise ValueError(f"{place} must be {wanted}")
         if keyword == "pattern" and (problem := pattern_problem(value)):
-            raise ValueError(f"{place} is not a regular expression that Python reads ({problem}); rewrite it")
+            raise ValueError(
+                f"{place} is not a regular expression that frouter reads ({problem}); rewrite it"
+            )
     elif keyword in _NOT_ENFORCED:
         raise ValueError(f"{place} would not be enforced; remove it, and have the tool check that itself")
     elif keyword not in _ANNOTATIONS and not keyword.startswith(("x-", "_")):

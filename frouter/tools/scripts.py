@@ -3,17 +3,14 @@
 import codecs
 import os
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from frouter.text import CUT_MARK, Json, as_text, clip, dig, encode, parse_or_none, utf8
-from frouter.tools.processes import Finished, Processes
+from frouter.text import Json, as_text, utf8
+from frouter.tools.processes import Launch
 from frouter.tools.tool import Result
 
+MAX_VARIABLE_BYTES = 32 * 1024
 _HEAD_BYTES = 512
-_DETAIL_CHARS = 2000
-_MAX_VARIABLE_BYTES = 32 * 1024
 _LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".old", ".disabled")
 
 
@@ -66,59 +63,17 @@ def command_for(path: Path) -> list[str]:
     return [*(shebang or ["/bin/sh"]), str(path)]
 
 
-class Launcher(NamedTuple):
-    processes: Processes
-    environment: Mapping[str, str]
-    folder: Path
-
-    def run_script(
-        self, path: Path, parameters: Json, arguments: Json, limit_s: float, caller: str
-    ) -> Result:
-        try:
-            command = command_for(path)
-        except BadScript as error:
-            return Result.failure(str(error))
-        return self.run(
-            command, arguments, limit_s, {**_variables(arguments, parameters), "FR_CALLER": caller}
-        )
-
-    def run(
-        self, command: Sequence[str], stdin: Json, limit_s: float, variables: Mapping[str, str]
-    ) -> Result:
-        environment = {**self.environment, **variables}
-        try:
-            finished = self.processes.run(command, encode(stdin) + b"\n", environment, self.folder, limit_s)
-        except OSError as error:
-            return Result.failure(f"Could not start {command[0]}: {error.strerror}")
-        return _result(finished, limit_s)
-
-
-def _variables(arguments: Json, parameters: Json) -> dict[str, str]:
-    variables = {}
-    for name in parameters.get("properties", ()):
-        value = arguments.get(name)
-        if isinstance(value, (str, int, float)):
+def run_script(
+    launch: Launch, path: Path, names: Json, arguments: Json, limit_s: float, caller: str
+) -> Result:
+    """`names` are the declared parameters: only those become variables."""
+    variables = {"FR_CALLER": caller}
+    for name in names:
+        if isinstance(value := arguments.get(name), (str, int, float)):
             text = utf8(as_text(value))
-            if b"\0" not in text and len(text) <= _MAX_VARIABLE_BYTES:  # The rest is only on stdin.
+            if b"\0" not in text and len(text) <= MAX_VARIABLE_BYTES:  # The rest is only on stdin.
                 variables["FR_ARG_" + re.sub("[^A-Z0-9]", "_", name.upper())] = os.fsdecode(text)
-    return variables
-
-
-def _reports_error(output: str) -> bool:
-    if output.endswith(CUT_MARK):  # It is no longer JSON, so only an error that comes first can be seen.
-        return bool(re.match(r'\{\s*"error"\s*:\s*(?!null|false|""|0|\[\]|\{\})\S', output))
-    return bool(dig(parse_or_none(output), "error"))
-
-
-def _result(finished: Finished, limit_s: float) -> Result:
-    if _reports_error(finished.stdout) and finished.code is not None:
-        return Result(finished.stdout, ok=False)
-    if finished.code == 0:
-        return Result(finished.stdout or '{"result":"ok"}')
-    streams = {"output": finished.stdout, "stderr": finished.stderr}
-    details: Json = {name: clip(text, _DETAIL_CHARS) for name, text in streams.items() if text}
-    if finished.code is None:
-        return Result.failure(f"Timed out after {limit_s:g} s and was stopped.", in_doubt=True, **details)
-    if finished.code < 0:
-        return Result.failure(f"Ended by signal {-finished.code}.", in_doubt=True, **details)
-    return Result.failure(f"Exit status {finished.code}.", **details)
+    try:
+        return launch.run(command_for(path), arguments, limit_s, variables)
+    except BadScript as error:
+        return Result.failure(str(error))

@@ -1,10 +1,11 @@
 """What every source of tools (scripts, builtins, MCP servers, a library's caller) provides."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from frouter.text import Json, dump, parse_or_none
+from frouter.text import CUT_MARK, Json, dig, dump, parse_or_none
 
 MAX_OUTPUT_BYTES = 64 * 1024
 NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # What model APIs accept.
@@ -12,6 +13,12 @@ NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # What model APIs accept.
 
 def no_parameters() -> Json:
     return {"type": "object", "properties": {}}
+
+
+def reports_error(output: str) -> bool:
+    if output.endswith(CUT_MARK):  # It is no longer JSON, so only an error that comes first can be seen.
+        return bool(re.match(r'\{\s*"error"\s*:\s*(?!null|false|""|0|\[\]|\{\})\S', output))
+    return bool(dig(parse_or_none(output), "error"))
 
 
 class Result(NamedTuple):
@@ -24,6 +31,11 @@ class Result(NamedTuple):
     @classmethod
     def failure(cls, message: str, *, in_doubt: bool = False, **details: Any) -> "Result":
         return cls(dump({"error": message, **details}), ok=False, in_doubt=in_doubt)
+
+    @classmethod
+    def stopped(cls, *, begun: bool, **details: Any) -> "Result":
+        what = "Cut short" if begun else "Not run"
+        return cls.failure(f"{what} because frouter is stopping.", in_doubt=begun, **details)
 
     @property
     def value(self) -> Any:
@@ -52,7 +64,7 @@ class Tool(NamedTuple):
     """Its arguments, results and replies stay on the box."""
     timeout_s: float | None = None
     queue: AbstractContextManager[Any] = nullcontext()
-    """Held around `run`. Tools that start a process wait here for their turn."""
+    """Held around `run`, in its thread. A script waits here for a slot, and without one `run` fails."""
     origin: str = ""
     """Where it was declared, for error messages."""
 

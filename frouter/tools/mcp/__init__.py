@@ -1,6 +1,5 @@
 """A client for the tools of MCP servers."""
 
-from frouter.tools.mcp.servers import McpServers
-from frouter.tools.mcp.supervisor import ServerOffer
+from frouter.tools.mcp.servers import Host, McpServers, ServerOffer
 
-__all__ = ["McpServers", "ServerOffer"]
+__all__ = ["Host", "McpServers", "ServerOffer"]

@@ -1,122 +1,97 @@
 """A server behind Streamable HTTP: one POST a message, answered with JSON or with events."""
 
+import base64
+import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from frouter.net.sse import read_events
 from frouter.net.transport import Response, Transport, TransportError
-from frouter.net.watch import HungUp, Watch
-from frouter.text import Json, dig, encode
-from frouter.tools.mcp import mirror
-from frouter.tools.mcp.channel import (
-    MAX_MESSAGE_BYTES,
-    VERSION_KEY,
-    Channel,
-    Failure,
-    Forgotten,
-    TimedOut,
-    cancellation,
-)
+from frouter.net.watch import Expired, HungUp, Watch
+from frouter.text import HTTP_TOKEN, Json, as_text, dig, dump, encode, utf8
+from frouter.tools.mcp import session
+from frouter.tools.mcp.session import MAX_MESSAGE_BYTES, Failure, Session
 
-CANCEL_TIMEOUT_S = 5.0
-GOODBYE_TIMEOUT_S = 0.8
 LISTEN_S = 3600.0  # A connection can die without a sign, so none is trusted for ever.
 LISTEN_PAUSE_S = 10.0
 
+Route = tuple[str, ...]
+
 _SESSION = "Mcp-Session-Id"
+_MARK = "x-mcp-header"
+_PLAIN = re.compile(r"(?!=\?base64\?.*\?=$)([!-~]([ -~]*[!-~])?)?")
 _CHECK_URL = 'Check that the server is running and that "url" is its Streamable HTTP address.'
 
 
-class HttpChannel(Channel):
-    def __init__(self, url: str, headers: Mapping[str, str | None], look_again: Callable[[], None]) -> None:
-        super().__init__(look_again)
-        self._transport = Transport(url, headers)
-        self._session: str | None = None
-        self._marks: dict[str, mirror.Marks] = {}
+class _Forgotten(Exception):
+    """The server no longer knows the session, and turned the request away unread."""
 
-    def exchange(self, request: Json, watch: Watch) -> Json:
-        if self._ended.is_set():
+
+class HttpSession(Session):
+    def __init__(
+        self, transport: Transport, look_again: Callable[[], None], is_stopped: Callable[[], bool]
+    ) -> None:
+        super().__init__(look_again, is_stopped)
+        self._transport = transport
+        self._id: str | None = None
+        self._renewing = threading.Lock()
+        self._marks: dict[str, dict[str, Route]] = {}
+
+    def admit(self, tool: Any) -> None:
+        super().admit(tool)
+        if not self._handshake_version:
+            self._marks[tool["name"]] = marks_in(tool["inputSchema"])
+
+    def close(self) -> None:
+        self.ended.set()
+        if self._id:
+            self._post({}, Watch(session.NOTICE_S), "DELETE")
+        self._transport.close()
+
+    def _exchange(self, request: Json, watch: Watch) -> Json:
+        if request["method"] == "initialize":
+            return self._send(request, watch, may_renew=False)
+        try:
+            with session.holding(self._renewing, watch):  # A new session takes no call before it is open.
+                used = self._id
+            with suppress(_Forgotten):
+                return self._send(request, watch, may_renew=bool(used))
+            with session.holding(self._renewing, watch):
+                if self._id == used:  # One new handshake serves all the callers that found it gone.
+                    self._renew(watch)
+        except (Expired, HungUp):
+            raise Failure("it has ended the session, and a new one took too long") from None
+        return self._send(request, watch, may_renew=False)
+
+    def _renew(self, watch: Watch) -> None:
+        try:
+            self._shake_hands(watch)
+        except Failure as failure:
+            failure.in_doubt = False  # It was the handshake's doubt, not the call's.
+            raise
+        self._look_again()
+
+    def _send(self, request: Json, watch: Watch, may_renew: bool) -> Json:
+        if self.ended.is_set():
             raise Failure("the connection was closed")
-        headers = self._headers(request)
-        repeatable = request["method"] != "tools/call"
+        headers, repeatable = self._headers(request), request["method"] != "tools/call"
         try:
             with self._transport.send([encode(request)], watch, headers, repeatable=repeatable) as response:
-                if response.status == 404 and headers.get(_SESSION):
-                    raise Forgotten("it has ended the session", advice=_CHECK_URL)
+                if may_renew and response.status in (400, 404):  # The protocol says 404; many servers, 400.
+                    raise _Forgotten
                 if response.status == 200 and request["method"] == "initialize":
-                    self._session = response.headers.get(_SESSION)
-                return self._reply_to(request, response, watch)
+                    self._id = response.headers.get(_SESSION)
+                return self._reply_to(request, response)
         except TransportError as error:
-            kind = TimedOut if error.timed_out else Failure
-            raise kind(str(error), in_doubt=error.sent, advice=_CHECK_URL) from None
-        except ValueError as error:
-            raise Failure(str(error), in_doubt=True) from None
-        except HungUp:
-            raise Failure("the connection was closed", in_doubt=True) from None
+            if error.timed_out and error.sent and self._handshake_version:  # Or else hanging up has said it.
+                self._cancel(request)
+            raise Failure(str(error), in_doubt=error.sent, advice=_CHECK_URL) from None
+        except (ValueError, HungUp) as error:
+            raise Failure(str(error) or "the connection was closed", in_doubt=True) from None
 
-    def post(self, notice: Json, watch: Watch) -> None:
-        self._deliver("POST", notice, watch)
-
-    def cancel(self, request: Json) -> None:
-        if self.handshake_version:  # In the stateless revision, hanging up has already said it.
-            _in_background(lambda: self.post(cancellation(request), self.watch(CANCEL_TIMEOUT_S)))
-
-    def listen(self, subscription: Json | None) -> None:
-        _in_background(lambda: self._listen(subscription))
-
-    def admit(self, tool: Json) -> None:
-        if not self.handshake_version:
-            self._marks[tool["name"]] = mirror.marks_in(tool["inputSchema"])
-
-    def _headers(self, message: Json | None) -> dict[str, str | None]:
-        headers: dict[str, str | None] = {"Accept": "application/json, text/event-stream"}
-        method, params = dig(message, "method"), dig(message, "params")
-        if version := dig(params, "_meta", VERSION_KEY):
-            headers |= {"MCP-Protocol-Version": version, "Mcp-Method": method}
-            if method == "tools/call":
-                headers |= mirror.call_headers(params, self._marks.get(params["name"], {}))
-        elif method != "initialize":
-            headers |= {"MCP-Protocol-Version": self.handshake_version, _SESSION: self._session}
-        return headers
-
-    def _reply_to(self, request: Json, response: Response, watch: Watch) -> Json:
-        status = response.status
-        if status in (401, 403):
-            advice = 'Give it a valid token in "headers", as "Authorization": "Bearer ...".'
-            raise Failure(f"it refused access (HTTP {status})", advice=advice)
-        if 300 <= status < 400:
-            advice = 'Set "url" to where it leads, often the same with or without a final slash.'
-            raise Failure(f"it answered with a redirect (HTTP {status})", advice=advice)
-        for reply in self._incoming(response, watch):
-            # A server that rejects a request early may not repeat its id.
-            if reply.get("id") == request["id"] or (400 <= status < 500 and dig(reply, "error", "code")):
-                return reply
-        what = "its answer ended without a result" if status < 300 else f"it answered HTTP {status}"
-        raise Failure(what, in_doubt=not 400 <= status < 500, advice=_CHECK_URL)
-
-    def _incoming(self, response: Response, watch: Watch) -> Iterator[Json]:
-        streamed = response.is_event_stream
-        for data in read_events(response.chunks()) if streamed else [response.read(MAX_MESSAGE_BYTES)]:
-            yield from self._replies(data, watch)
-
-    def _listen(self, subscription: Json | None) -> None:
-        method, body = ("POST", [encode(subscription)]) if subscription else ("GET", [])
-        headers = self._headers(subscription)  # Fixed here, so that the listener ends with its session.
-        while not self._ended.is_set():
-            watch = self.watch(LISTEN_S)
-            with (
-                suppress(TransportError, HungUp, ValueError),
-                self._transport.send(body, watch, headers, method=method) as response,
-            ):
-                if not response.is_event_stream:
-                    return
-                self.look_again()  # For what changed while nobody listened.
-                next(self._incoming(response, watch), None)  # The only reply is the one that ends it.
-            self.look_again()
-            self._ended.wait(LISTEN_PAUSE_S)
-
-    def _deliver(self, method: str, message: Json | None, watch: Watch) -> None:
+    def _post(self, message: Json, watch: Watch, method: str = "POST") -> None:
         body = [encode(message)] if message else []
         with (
             suppress(TransportError, HungUp),
@@ -124,12 +99,80 @@ class HttpChannel(Channel):
         ):
             response.read(MAX_MESSAGE_BYTES)
 
-    def _release(self) -> None:
-        self._ended.set()
-        if self._session:
-            self._deliver("DELETE", None, Watch(GOODBYE_TIMEOUT_S))
-        self._transport.close()
+    def _headers(self, message: Json | None) -> dict[str, str | None]:
+        headers: dict[str, str | None] = {"Accept": "application/json, text/event-stream"}
+        method, params = dig(message, "method"), dig(message, "params")
+        if dig(params, "_meta"):
+            headers |= {"MCP-Protocol-Version": session.STATELESS_VERSION, "Mcp-Method": method}
+            if method == "tools/call":
+                headers |= call_headers(params, self._marks.get(params["name"], {}))
+        elif method != "initialize":
+            headers |= {"MCP-Protocol-Version": self._handshake_version, _SESSION: self._id}
+        return headers
+
+    def _reply_to(self, request: Json, response: Response) -> Json:
+        status = response.status
+        if status in (401, 403):
+            advice = 'Give it a valid token in "headers", as "Authorization": "Bearer ...".'
+            raise Failure(f"it refused access (HTTP {status})", advice=advice)
+        if 300 <= status < 400:
+            advice = 'Set "url" to where it leads, often the same with or without a final slash.'
+            raise Failure(f"it answered with a redirect (HTTP {status})", advice=advice)
+        for reply in self._incoming(response):
+            # A server that rejects a request early may not repeat its id.
+            if reply.get("id") == request["id"] or (400 <= status < 500 and dig(reply, "error", "code")):
+                return reply
+        what = "its answer ended without a result" if status < 300 else f"it answered HTTP {status}"
+        raise Failure(what, in_doubt=not 400 <= status < 500, advice=_CHECK_URL)
+
+    def _incoming(self, response: Response) -> Iterator[Json]:
+        streamed = response.is_event_stream
+        for data in read_events(response.chunks()) if streamed else [response.read(MAX_MESSAGE_BYTES)]:
+            yield from self._replies(data)
+
+    def _listen(self, subscription: Json | None) -> None:
+        method, body = ("POST", [encode(subscription)]) if subscription else ("GET", [])
+        headers, listened_to = self._headers(subscription), self._id
+
+        def is_over() -> bool:
+            return self.ended.is_set() or self._id != listened_to
+
+        def listen() -> None:
+            while not is_over():
+                with (
+                    suppress(TransportError, HungUp, ValueError),
+                    self._transport.send(body, Watch(LISTEN_S, is_over), headers, method=method) as response,
+                ):
+                    if not response.is_event_stream:
+                        return
+                    self._look_again()  # For what changed while nobody listened.
+                    next(self._incoming(response), None)  # The only reply is the one that ends it.
+                self._look_again()
+                self.ended.wait(LISTEN_PAUSE_S)
+
+        session.in_background(listen)
 
 
-def _in_background(job: Callable[[], None]) -> None:
-    threading.Thread(target=job, name="mcp-http", daemon=True).start()
+def marks_in(schema: Json) -> dict[str, Route]:
+    """The arguments that the stateless revision repeats in headers. ValueError for a forbidden mark."""
+    marks: dict[str, Route] = {}
+    nodes: list[tuple[Any, Route]] = [(schema, ())]
+    for node, route in nodes:
+        if isinstance(properties := dig(node, "properties"), dict):
+            nodes += [(child, (*route, name)) for name, child in properties.items()]
+        name, is_plain = dig(node, _MARK), dig(node, "type") in ("string", "integer", "boolean")
+        if route and is_plain and isinstance(name, str) and re.fullmatch(HTTP_TOKEN, name):
+            marks[name.lower()] = route
+    if len(marks) != dump(schema).count(f'"{_MARK}":'):
+        raise ValueError(f"an {_MARK} is repeated, is no header name, or is not on a plain property")
+    return marks
+
+
+def call_headers(params: Json, marks: dict[str, Route]) -> dict[str, str]:
+    values = {f"Mcp-Param-{name}": dig(params["arguments"], *route) for name, route in marks.items()}
+    values["Mcp-Name"] = params["name"]
+    texts = {header: as_text(value) for header, value in values.items() if value is not None}
+    return {
+        header: text if _PLAIN.fullmatch(text) else f"=?base64?{base64.b64encode(utf8(text)).decode()}?="
+        for header, text in texts.items()
+    }

@@ -1,14 +1,16 @@
-"""The protocol over one channel: agreeing on a revision, listing tools and calling them."""
+"""The protocol: agreeing on a revision, listing tools and calling them. A subclass moves the messages."""
 
 import itertools
 import threading
 import time
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from frouter.net.watch import Expired, HungUp, Watch
-from frouter.text import Json, clip, dig, dump
-from frouter.tools.mcp.channel import VERSION_KEY, Channel, Failure, Forgotten, Refused, TimedOut, message
+from frouter.net.watch import Watch
+from frouter.text import Json, clip, dig, dump, parse_or_none
+from frouter.tools.processes import NO_ROOM
 from frouter.version import VERSION
 
 STATELESS_VERSION = "2026-07-28"
@@ -16,37 +18,97 @@ HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
 PROBE_TIMEOUT_S = 5.0
 START_TIMEOUT_S = 60.0  # A launcher may have to download the server first.
+NOTICE_S = 0.8  # For a cancellation or a goodbye, which somebody is waiting on.
+ROUND_PAUSE_S = 0.05
+MAX_MESSAGE_BYTES = 4 * 2**20
 MAX_PAGES = 100
 MAX_TOOLS = 2000
 MAX_CALL_ROUNDS = 10
-ROUND_PAUSE_S = 0.05
 
+_CLIENT = {"name": "frouter", "version": VERSION}
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
+}
+_METHOD_NOT_FOUND = {"code": -32601, "message": "Method not found"}
 _UNSUPPORTED_VERSION = -32022
 _OTHER_STATELESS_ERRORS = (-32020, -32021)
 
 
-class Session:
-    """Every method raises `Failure`."""
+class Failure(Exception):
+    def __init__(self, why: str, *, in_doubt: bool = False, advice: str = "", error: Any = None) -> None:
+        super().__init__(why)
+        self.in_doubt = in_doubt
+        """The server may have acted on the request."""
+        self.advice = advice
+        """For whoever runs the daemon. It can quote the server's log, so no model or client sees it."""
+        self.error = error
+        """The JSON-RPC error, when the server answered with one."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+
+def in_background(job: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=job, name="mcp", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        raise Failure(f"no thread could be started for it: {NO_ROOM}") from None
+    return thread
+
+
+@contextmanager
+def holding(lock: threading.Lock, watch: Watch) -> Iterator[None]:
+    watch.wait_for(lambda seconds: lock.acquire(timeout=seconds))
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Session(ABC):
+    """One connection to a server, for any number of threads. The methods raise `Failure`."""
+
+    def __init__(self, look_again: Callable[[], None], is_stopped: Callable[[], bool]) -> None:
+        """`look_again` is told that the tools may have changed, or that the server may be gone."""
+        self.ended = threading.Event()
+        self._look_again = look_again
+        self._is_stopped = is_stopped
         self._ids = itertools.count(1)
-        self._client = {"name": "frouter", "version": VERSION}
-        self._renewing = threading.Lock()
-        self._handshakes = 0
+        self._handshake_version: str | None = None
+
+    @abstractmethod
+    def _exchange(self, request: Json, watch: Watch) -> Json:
+        """The reply, whether it holds a result or an error."""
+
+    @abstractmethod
+    def _post(self, message: Json, watch: Watch) -> object:
+        """Send a message and wait for no reply. It may be lost."""
+
+    @abstractmethod
+    def _listen(self, subscription: Json | None) -> None:
+        """Hear notifications from now on. Only the stateless revision has a request for that."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def admit(self, tool: Any) -> None:
+        """Prepare for calls of a listed tool. ValueError if it cannot be called."""
+        name = dig(tool, "name")
+        if not (name and isinstance(name, str) and isinstance(tool.get("inputSchema"), dict)):
+            raise ValueError("it lacks a name or an inputSchema")
 
     def open(self, *, probe: bool) -> None:
-        if probe and self._discover(PROBE_TIMEOUT_S):
+        if probe and self._discover():
             return
         try:
-            self._shake_hands(self._channel.watch(START_TIMEOUT_S))
-        except Refused:
+            self._shake_hands(self._watch(START_TIMEOUT_S))
+        except Failure as failure:
             # A stateless server that was slow to start has missed the probe's limit, but is up now.
-            if not self._discover(PROBE_TIMEOUT_S):
+            if failure.error is None or not self._discover():
                 raise
 
     def list_tools(self, seconds: float) -> list[Any]:
-        watch = self._channel.watch(seconds)
+        watch = self._watch(seconds)
         tools: list[Any] = []
         params: Json = {}
         for _ in range(MAX_PAGES):
@@ -62,7 +124,7 @@ class Session:
         raise Failure(f"it lists over {MAX_TOOLS} tools or {MAX_PAGES} pages")
 
     def call(self, name: str, arguments: Json, seconds: float) -> Json:
-        watch = self._channel.watch(seconds)
+        watch = self._watch(seconds)
         state: Json = {}
         for _ in range(MAX_CALL_ROUNDS):
             try:
@@ -81,88 +143,69 @@ class Session:
             time.sleep(ROUND_PAUSE_S)
         raise Failure(f"the tool had not finished after {MAX_CALL_ROUNDS} rounds", in_doubt=True)
 
-    def _discover(self, seconds: float) -> bool:
+    def _discover(self) -> bool:
         """False when the handshake is worth a try. Older servers reject this in many ways, or say nothing."""
         try:
-            found = self._exchange(self._request("server/discover", {}), self._channel.watch(seconds))
-        except Refused as refusal:
-            if refusal.code in _OTHER_STATELESS_ERRORS:
+            found = self._ask("server/discover", {}, self._watch(PROBE_TIMEOUT_S))
+        except Failure as failure:
+            if dig(failure.error, "code") in _OTHER_STATELESS_ERRORS:
                 raise
-            if refusal.code == _UNSUPPORTED_VERSION:
-                _require_handshake_version(dig(refusal.data, "supported"))
-            return False
-        except Failure:
+            if dig(failure.error, "code") == _UNSUPPORTED_VERSION:
+                _require_handshake_version(dig(failure.error, "data", "supported"))
             return False
         versions = found.get("supportedVersions")
         if not (isinstance(versions, list) and STATELESS_VERSION in versions):
             _require_handshake_version(versions)
             return False
-        if _announces_changes(found):
-            wanted = {"notifications": {"toolsListChanged": True}}
-            self._channel.listen(self._request("subscriptions/listen", wanted))
+        if dig(found, "capabilities", "tools", "listChanged"):
+            self._listen(self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}))
         return True
 
     def _shake_hands(self, watch: Watch) -> None:
-        hello = {"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": self._client}
-        found = self._exchange(message(id=next(self._ids), method="initialize", params=hello), watch)
+        hello = {"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": _CLIENT}
+        found = self._ask("initialize", hello, watch)
         _require_handshake_version([found.get("protocolVersion")])
-        self._channel.handshake_version = found["protocolVersion"]
-        self._channel.post(message(method="notifications/initialized"), watch)
-        self._handshakes += 1
-        if _announces_changes(found):
-            self._channel.listen(None)
-
-    def _renew(self, handshakes: int, watch: Watch) -> None:
-        """One new handshake serves all the callers that found the session gone."""
-        with suppress(Expired, HungUp):
-            watch.wait_for(lambda seconds: self._renewing.acquire(timeout=seconds))
-            try:
-                if handshakes == self._handshakes:
-                    self._shake_hands(watch)
-                    self._channel.look_again()
-                return
-            except Failure as failure:
-                failure.in_doubt = False  # It was the handshake's doubt, not the call's.
-                raise
-            finally:
-                self._renewing.release()
-        raise Failure("it has ended the session, and a new one took too long")
+        self._handshake_version = found["protocolVersion"]
+        self._post(_message(method="notifications/initialized"), watch)
+        if dig(found, "capabilities", "tools", "listChanged"):
+            self._listen(None)
 
     def _ask(self, method: str, params: Json, watch: Watch) -> Json:
-        request, handshakes = self._request(method, params), self._handshakes
-        try:
-            return self._exchange(request, watch)
-        except Forgotten:
-            self._renew(handshakes, watch)
-        return self._exchange(self._request(method, params), watch)
-
-    def _request(self, method: str, params: Json) -> Json:
-        if not self._channel.handshake_version:
-            envelope = {
-                VERSION_KEY: STATELESS_VERSION,
-                "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": self._client,
-            }
-            params = {**params, "_meta": envelope}
-        return message(id=next(self._ids), method=method, params=params)
-
-    def _exchange(self, request: Json, watch: Watch) -> Json:
-        try:
-            reply = self._channel.exchange(request, watch)
-        except TimedOut as failure:
-            if failure.in_doubt and request["method"] == "tools/call":
-                self._channel.cancel(request)
-            raise
-        if reply.get("error") is not None:
-            raise Refused(reply["error"])
-        result = reply.get("result")
-        if not isinstance(result, dict):
+        reply = self._exchange(self._request(method, params), watch)
+        if (error := reply.get("error")) is not None:
+            raise Failure(f"{dig(error, 'message')} (error {dig(error, 'code')})", error=error)
+        if not isinstance(result := reply.get("result"), dict):
             raise Failure("its reply holds no result", in_doubt=True)
         return result
 
+    def _request(self, method: str, params: Json) -> Json:
+        if not self._handshake_version and method != "initialize":
+            params = {**params, "_meta": _ENVELOPE}
+        return _message(id=next(self._ids), method=method, params=params)
 
-def _announces_changes(greeting: Json) -> bool:
-    return dig(greeting, "capabilities", "tools", "listChanged") is True
+    def _cancel(self, request: Json) -> None:
+        if request["method"] == "tools/call":
+            params = {"requestId": request["id"], "reason": "timeout"}
+            self._post(_message(method="notifications/cancelled", params=params), self._watch(NOTICE_S))
+
+    def _replies(self, data: bytes) -> Iterator[Json]:
+        """The replies in a message or a batch. The server's own requests and notices are dealt with here."""
+        parsed = parse_or_none(data)
+        for item in parsed if isinstance(parsed, list) else [parsed]:
+            if isinstance(item, dict) and "method" not in item:
+                yield item
+            elif dig(item, "method") == "notifications/tools/list_changed":
+                self._look_again()
+            elif isinstance(dig(item, "id"), (int, str)):
+                answer: Json = {"result": {}} if item["method"] == "ping" else {"error": _METHOD_NOT_FOUND}
+                self._post(_message(id=item["id"], **answer), self._watch(PROBE_TIMEOUT_S))
+
+    def _watch(self, seconds: float) -> Watch:
+        return Watch(seconds, lambda: self.ended.is_set() or self._is_stopped())
+
+
+def _message(**members: Any) -> Json:
+    return {"jsonrpc": "2.0", **members}
 
 
 def _require_handshake_version(versions: Any) -> None:
