@@ -218,7 +218,7 @@ def test_systemd_accepts_the_unit(site):
 
 
 def test_shell_files_pass_shellcheck():
-    scripts = [*INIT.rglob("*"), *ROOT.glob("contrib/packs/**/*"), *ROOT.glob("frouter/starter/scripts/*")]
+    scripts = [*INIT.rglob("*"), *ROOT.glob("frouter/packs/**/*"), *ROOT.glob("frouter/starter/scripts/*")]
     scripts = [s for s in scripts if s.is_file() and (s.suffix == ".sh" or s.read_bytes().startswith(b"#!"))]
     assert INIT / "openrc" / "frouter" in scripts
     done = subprocess.run([program("shellcheck"), "-x", *scripts], cwd=ROOT, capture_output=True, text=True)

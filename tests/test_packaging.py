@@ -54,6 +54,7 @@ def test_the_zipapp_needs_no_site_packages(pyz, tmp_path):
     ran = as_new_user(tmp_path, *frouterd, "ask", QUESTION)
     assert ANSWER in ran.stdout, ran.stderr
     assert "Warning" not in ran.stderr
+    assert "Added 5 tools" in as_new_user(tmp_path, *frouterd, "add", "openwrt").stdout
 
     (tmp_path / "bad.json").write_text("{")
     assert as_new_user(tmp_path, *frouterd, "--config", "bad.json").returncode == 78
@@ -105,9 +106,10 @@ def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
     build("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl"))
 
     # Compared directly, because an editable install of the checkout could cover for a missing module.
-    def modules(root):
-        return {file.relative_to(root) for file in root.glob("frouter/**/*.py")}
+    def files(root):
+        found = filter(Path.is_file, root.glob("frouter/**/*"))
+        return {file.relative_to(root) for file in found if "__pycache__" not in file.parts}
 
-    assert modules(site) == modules(ROOT)
+    assert files(site) == files(ROOT)
     ran = as_new_user(tmp_path, site / "bin" / "frouterd", "ask", QUESTION, PYTHONPATH=str(site))
     assert ANSWER in ran.stdout, ran.stderr

@@ -1,6 +1,7 @@
 """The tool packs, against stand-in commands on a PATH that cannot reach the real ones."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -8,12 +9,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
 from harness import ROOT, ROUTE, text_of
 
-PACKS = ROOT / "contrib" / "packs"
+PACKS = ROOT / "frouter" / "packs"
+NAMES = ("linux", "openwrt", "plug")
 HOSTILE = ["-f", "--help", "", "a b", "a;reboot", "$(reboot)", "`reboot`", "a\nb", "*", "../x", 'a"b', "a\\"]
 TABLET = "aa:bb:cc:00:00:01"
 LEASES = f"""\
@@ -81,7 +82,9 @@ class FakeSystem:
         )
 
     def run(self, tool, **arguments):
-        (script,) = PACKS.glob(f"*/scripts/{tool}.sh")
+        for file in (PACKS / "_common.sh", *PACKS.glob("*/scripts/*")):
+            shutil.copy(file, self.folder)
+        script = self.folder / f"{tool}.sh"
         return self.sh(script, **{f"FR_ARG_{name.upper()}": value for name, value in arguments.items()})
 
     def reply(self, tool, **arguments):
@@ -314,13 +317,9 @@ def test_plug_failures(fake, plug):
 @pytest.fixture
 def packed(box, fake, plug):
     """A daemon with no models, and the starter tools and every pack added as the manual says."""
-    folders = [ROOT / "frouter" / "starter", *filter(Path.is_dir, PACKS.iterdir())]
-    box.configure(routing=None, upstream=None)
-    (box.home / "functions.jsonl").write_bytes(
-        b"".join((f / "functions.jsonl").read_bytes() for f in folders)
-    )
-    for folder in folders:
-        shutil.copytree(folder / "scripts", box.home / "scripts", dirs_exist_ok=True)
+    assert box.cli("init", "--listen-port", 0).returncode == 0
+    for name in NAMES:
+        assert box.cli("add", name).returncode == 0
     (box.home / "temp").write_text("48000\n")
     fake.stand_in("ping", "3 packets transmitted, 0 received")
     fake.stand_in("ubus", '{"up": true}')
@@ -345,3 +344,63 @@ def test_each_example_in_the_manual_works_through_the_daemon(packed, fake):
         assert text_of(response) == json.loads(result["result"])["reply"], say
         assert result["name"] == tool
         assert any(call.startswith("sudo") for call in fake.calls) == bool(needs_root)
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_add_lists_the_packs_and_refuses_another_name(box):
+    listed = box.cli("add").stdout.splitlines()
+    assert [line.split()[0] for line in listed] == [*NAMES, "starter"]
+    refused = box.cli("add", "../starter")
+    assert refused.returncode == 2 and "choose from linux" in refused.stderr
+
+
+def test_add_follows_the_config_and_changes_nothing_the_second_time(box):
+    places = {"functions_file": "a/tools.jsonl", "scripts_dir": "b/bin", "examples_file": "c/said.jsonl"}
+    box.config_file.write_text(json.dumps(places))
+    told = box.cli("add", "openwrt").stdout
+    assert "Added 5 tools" in told and f"cp {box.home}/packs/openwrt/sudoers /etc/sudoers.d" in told
+    assert sorted(os.listdir(box.home / "packs/openwrt")) == ["frouter-openwrt", "sudoers"]
+    assert all((box.home / place).exists() for place in places.values())
+    assert box.cli("check", "--offline").returncode == 0
+    before = snapshot(box.home)
+    assert "Added 0 tools and 0 examples" in box.cli("add", "openwrt").stdout
+    assert snapshot(box.home) == before
+
+
+def test_add_leaves_the_owners_tools_scripts_and_lines_alone(box):
+    box.tool("reboot", None)
+    box.configure(api_keys=["${NOT_IN_THIS_SHELL}"])
+    (box.home / "scripts/ping_host.py").write_text("#!/usr/bin/env python3")
+    (box.home / "scripts/_common.sh").write_text("mine")
+    (box.home / "examples.jsonl").write_bytes(b'{ "say": "Check the CPU temperature!", "calls": [] }')
+    before = snapshot(box.home)
+    told = box.cli("add", "linux").stdout
+    assert "left out reboot" in told and "left out ping_host" in told and "Added 4 tools" in told
+    after = snapshot(box.home)
+    assert all(after[file].startswith(content) for file, content in before.items())
+    assert not {"reboot.sh", "ping_host.sh"} & set(os.listdir(box.home / "scripts"))
+    lines = list(map(json.loads, after[box.home / "examples.jsonl"].splitlines()))
+    called = {call["name"] for line in lines for call in line["calls"]}
+    assert called == {"service_status", "service_restart", "cpu_temperature", "ip_addresses"}
+    assert "check the CPU temperature" not in [line["say"] for line in lines]
+
+
+def test_add_brings_examples_to_tools_that_were_copied_by_hand(box):
+    box.cli("init")
+    shipped = (box.home / "examples.jsonl").read_bytes()
+    (box.home / "examples.jsonl").unlink()
+    assert "Added 0 tools" in box.cli("add", "starter").stdout
+    assert (box.home / "examples.jsonl").read_bytes() == shipped
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_what_root_adds_belongs_to_the_homes_owner(box):
+    box.cli("init")
+    for file in (box.home, *box.home.rglob("*")):
+        os.chown(file, 12345, 12345)
+    box.cli("add", "linux")
+    assert {file.stat().st_uid for file in box.home.rglob("*")} == {12345}
+    assert {file.stat().st_mode & 0o777 for file in snapshot(box.home)} == {0o600}

@@ -69,6 +69,9 @@ def make_parser() -> argparse.ArgumentParser:
         init.add_argument(f"--{role}-model", metavar="NAME", help="its name")
         init.add_argument(f"--{role}-key", metavar="KEY", help="its API key, or '${VAR}' to look it up")
 
+    add = command("add", "add a pack of ready-made tools, never overwriting", has_json=False)
+    add.add_argument("pack", metavar="PACK", nargs="?", help="leave it out to list the packs")
+
     check = command("check", "validate the config and tools, then try each model")
     check.add_argument("--offline", action="store_true", help="call no model and start no MCP server")
 

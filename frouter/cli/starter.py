@@ -15,7 +15,7 @@ def write_home(path: Path, chosen: Json) -> list[Path]:
     starter, contents = files("frouter") / "starter", {}
     if not os.path.lexists(path.parent / "functions.jsonl"):
         scripts = sorted(f"scripts/{script.name}" for script in (starter / "scripts").iterdir())
-        for name in (*scripts, "functions.jsonl"):
+        for name in (*scripts, "examples.jsonl", "functions.jsonl"):
             contents[path.parent / name] = (starter / name).read_bytes()
     # A chosen model replaces its commented-out example.
     settings = json.loads((starter / "config.json").read_bytes())

@@ -113,6 +113,7 @@ class Config:
     listen_host: str = setting(words, "127.0.0.1")
     listen_port: int = setting(whole_number(0, 65535), 18790)
     functions_file: Path = setting(path, Path("functions.jsonl"))
+    examples_file: Path = setting(path, Path("examples.jsonl"))
     scripts_dir: Path = setting(path, Path("scripts"))
     tools_base_dir: Path | None = setting(lambda v, key: None if v in (None, "") else path(v, key), None)
     state_dir: Path = setting(path, Path("state"))

@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
 
 status=$(as_root frouter-openwrt wan)

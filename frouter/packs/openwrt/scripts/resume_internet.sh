@@ -1,7 +1,7 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
-# shellcheck source=contrib/packs/openwrt/scripts/_leases.sh
+# shellcheck source=frouter/packs/openwrt/scripts/_leases.sh
 . "${0%/*}/_leases.sh"
 
 mac=$(mac_of "$FR_ARG_DEVICE")

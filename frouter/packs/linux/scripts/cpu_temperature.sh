@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
 
 sensor=${TEMPERATURE_FILE:-/sys/class/thermal/thermal_zone0/temp}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
 
 as_root frouter-openwrt "guest-$FR_ARG_STATE" >&2

@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
 
 [ -n "${PLUG_URL-}" ] || fail "set PLUG_URL to the plug's address, such as http://192.168.1.50"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck source=contrib/packs/common.sh
+# shellcheck source=frouter/packs/_common.sh
 . "${0%/*}/_common.sh"
 
 all=$(ip -o addr show)
