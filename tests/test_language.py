@@ -62,6 +62,14 @@ def test_numbers(said, numbers):
 
 
 CUES = {
+    "question": [
+        "is the door locked",
+        "what's on",
+        "ist die Tür zu",
+        "est-ce ouvert",
+        "qué hora es",
+        "门锁了吗",
+    ],
     "negation": ["don’t turn it off", "Licht nicht an", "n'éteins pas", "no apagues la luz", "别关灯"],
     "later": [
         "off in ten minutes",
@@ -97,11 +105,24 @@ def test_cues(kind, said):
     ],
 )
 def test_a_message_that_stands_by_itself_has_no_cue(said):
-    assert LANGUAGE.read(said).cues == ()
+    assert {cue.kind for cue in LANGUAGE.read(said).cues} <= {"question"}
+
+
+@pytest.mark.parametrize("said", ["can you lock the door", "how about the hall", "do the dishes", "锁门"])
+def test_a_request_is_not_worded_as_a_question(said):
+    assert not LANGUAGE.read(said).has("question")
+
+
+def test_common_words_name_no_value():
+    speech = LANGUAGE.read("turn on all the attic lights now")
+    assert [word.folded for word in speech.words if not LANGUAGE.is_common(word, speech)] == [
+        "attic",
+        "lights",
+    ]
 
 
 def test_a_cue_names_its_words():
-    speech = LANGUAGE.read("Please add salt and pepper in twenty-five minutes?")
+    speech = LANGUAGE.read("Please add salt and pepper in twenty-five minutes? Thanks.")
     assert [(cue.kind, speech.said(cue.words)) for cue in speech.cues] == [
         ("joiner", "and"),
         ("later", "twenty-five minutes"),

@@ -25,7 +25,7 @@ def test_a_phrase_with_a_reply_works_with_both_models_down(box, routing, upstrea
     routing.stop()
     upstream.stop()
     response = box.start(wait_for_model=False).chat("Lamp ON!")
-    assert (text_of(response), route_of(response)) == ("Lamp: true.", "phrase")
+    assert (text_of(response), route_of(response)) == ("Lamp: on.", "phrase")
     assert box.runs == ['lamp {"on":true}']
 
 
@@ -63,13 +63,13 @@ def test_a_phrase_that_fails_is_handed_off_with_the_failure(box, routing, upstre
 
 def test_a_template_skips_the_wording_round_but_not_the_check(box, routing):
     routing.script(Says(calls=(("lamp", {"on": True}), ("meter", {}))), "TASK_COMPLETE")
-    assert text_of(box.start().chat("light and reading")) == "Lamp: true. It reads 1."
+    assert text_of(box.start().chat("light and reading")) == "Lamp: on. It reads 1."
     assert [seen.body.get("tool_choice") for seen in routing.requests] == [None, "none"]
 
 
 def test_an_incomplete_verdict_on_a_template_resumes_the_loop_without_the_check(box, routing):
     routing.script(calls("lamp", on=True), "TASK_INCOMPLETE", calls("meter"), "TASK_COMPLETE")
-    assert text_of(box.start().chat("light, then reading")) == "Lamp: true. It reads 1."
+    assert text_of(box.start().chat("light, then reading")) == "Lamp: on. It reads 1."
     assert [m["role"] for m in routing.requests[2].messages] == ["system", "user", "assistant", "tool"]
 
 

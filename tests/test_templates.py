@@ -3,11 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frouter.config.userfiles import ConfigError
+from frouter.language import Language
 from frouter.text import dump
-from frouter.tools.replies import check_template, reply_for
+from frouter.tools.replies import check_template, question_for, reply_for
 from frouter.tools.tool import Result, Tool
 
-PARAMETERS = {"properties": {"value": {}, "room": {"default": "hall"}, "a.b": True}}
+LANGUAGE = Language()
+PARAMETERS = {
+    "properties": {"value": {}, "room": {"default": "hall", "enum": ["hall", "living_room"]}, "a.b": True}
+}
 
 
 def tool(reply):
@@ -18,9 +22,30 @@ def tool(reply):
     ("template", "arguments", "output", "reply"),
     [
         ("Volume is {value}.", {"value": 0}, "", "Volume is 0."),
-        ("{value} in {room}", {"value": False}, "", "false in hall"),
-        ("{value}", {"value": ["a", 1.5, True]}, "", "a, 1.5, true"),
+        ("{value} in {room}", {"value": False}, "", "off in hall"),
+        ("{value}", {"value": ["a", 1.5, True]}, "", "a, 1.5, on"),
         ("{value}", {"value": [{"灯": 1}]}, "", '[{"灯":1}]'),
+        (
+            "The {room} light is {value}.",
+            {"room": "living_room", "value": True},
+            "",
+            "The living room light is on.",
+        ),
+        (
+            "Saved {value} in {result.room}.",
+            {"value": "a_b"},
+            '{"room": "living_room"}',
+            "Saved a_b in living room.",
+        ),
+        (
+            "{result.is_on}, {result.online}, {value}",
+            {"value": 21.0},
+            '{"is_on": true, "online": false}',
+            "on, no, 21",
+        ),
+        ("Die Heizung ist {value}: {result.t}", {"value": False}, '{"t": 19.5}', "Die Heizung ist aus: 19,5"),
+        ("It is {value|locked|open}.", {"value": False}, "", "It is open."),
+        ("It is {value|locked|open}.", {"value": "false"}, "", None),
         ("{value.0} {a.b}", {"value": ["x"], "a.b": "y"}, "", "x y"),
         ("{{{value}}} {{value}}", {"value": "{room}"}, "", "{{room}} {value}"),
         ("It is {result}.", {}, " noon\n", "It is noon."),
@@ -46,7 +71,42 @@ def tool(reply):
 )
 def test_replies(template, arguments, output, reply):
     check_template(tool(template))
-    assert reply_for(tool(template), arguments, Result(output)) == reply
+    assert reply_for(tool(template), arguments, Result(output), LANGUAGE) == reply
+
+
+@pytest.mark.parametrize(
+    ("confirm", "arguments", "like", "question"),
+    [
+        (True, {}, "", "Shall I run set lock?"),
+        (
+            True,
+            {"room": "living_room", "value": 5},
+            "",
+            "Shall I run set lock (room: living room, value: 5)?",
+        ),
+        (
+            True,
+            {"value": "a\n\u202e"},
+            "mach die Tür zu",
+            'Soll ich set lock (value: "a\\n\\u202e") ausführen?',
+        ),
+        ("Unlock the {room} door?", {}, "", "Unlock the hall door?"),
+        ("Say {value}.", {"value": "a\nb"}, "", "Say a\\nb?"),
+        ("Say {value}?", {"room": "hall"}, "", "Shall I run set lock (room: hall)?"),
+    ],
+)
+def test_questions(confirm, arguments, like, question):
+    asking = tool(None)._replace(name="set_lock", confirm=confirm)
+    check_template(asking)
+    assert question_for([(asking, arguments)], LANGUAGE, like) == question
+
+
+def test_a_question_names_every_call_and_has_no_result():
+    plain, own = tool(None), tool(None)._replace(confirm="Really?")
+    calls = [(plain, {"value": 1}), (own, {}), (plain, {})]
+    assert question_for(calls, LANGUAGE, "") == "Really? Shall I run t (value: 1) and t?"
+    with pytest.raises(ConfigError, match=r"the confirm .* not a parameter"):
+        check_template(own._replace(confirm="{result}?"))
 
 
 def test_a_failure_has_no_reply():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from frouter.language.numbers import with_numbers
-from frouter.language.table import Lexicon, Table
+from frouter.language.table import Table, lexicon
 from frouter.language.words import PAUSES, QUESTION_MARKS, UNSPACED, Word, asks, split
 
 CODES = ("en", "zh", "de", "fr", "es")
@@ -17,7 +17,7 @@ _LONGEST_CLOSING = 8
 
 class Cue(NamedTuple):
     kind: str
-    """One of `table.CUES`. A "command" is a second one: "then", or a joiner with a verb after it."""
+    """One of `table.CUES`, or "question". A "command" is a second one: "then", or "and" before a verb."""
     words: range
     """Indexes into `Speech.words`."""
 
@@ -41,24 +41,21 @@ class Language:
     """All the tables, and the owner's own words. It never changes, so threads may share it."""
 
     def __init__(self, ignore_words: Iterable[str] = (), yes_words: Iterable[str] = ()) -> None:
-        self._tables = [Table(code) for code in CODES]
-        self._manners = Lexicon()
-        for table in self._tables:
-            for section in ("opening", "closing", "yes", "no", "filler"):
-                for words in table.entries(section):
-                    self._manners.add(words, section)
+        self._tables = {code: Table(code) for code in CODES}
+        self.units = lexicon(self._tables.values(), "percent", "degrees")
+        self._manners = lexicon(self._tables.values(), "opening", "closing", "yes", "no", "filler")
         for said, section in [(ignore_words, "opening"), (ignore_words, "closing"), (yes_words, "yes")]:
             for words in filter(None, map(_folded, said)):
                 self._manners.add(words, section)
 
     def read(self, text: str, *, trim: bool = True) -> Speech:
-        is_question, words = asks(text), split(text)
+        words = split(text)
         tables = self._tables_of(text, words)
-        if trim:
-            starts, ends = self.cuts(text, words)
-            if (starts[-1], ends[-1]) != (0, len(text)):
-                text = text[starts[-1] : ends[-1]]
-                words = split(text)
+        (*_, start), (*_, end) = self.cuts(text, words)
+        is_question = asks(text) or any(mark in text[end:] for mark in QUESTION_MARKS)
+        if trim and (start, end) != (0, len(text)):
+            text = text[start:end]
+            words = split(text)
         words = with_numbers(text, words, tables[0])
         cues = dict.fromkeys(cue for table in tables for cue in self._cues(words, table))
         return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code)
@@ -86,6 +83,15 @@ class Language:
             first = after
             starts.append(len(text) - len(text[words[first - 1].end :].lstrip(_BLANKS)))
         return starts, ends
+
+    def begins_command(self, words: Sequence[str], first: int, code: str) -> bool:
+        """Whether a verb, or a "please", stands there among the folded words."""
+        verb = self._tables[code].verbs.longest(words, first)[1]
+        return bool(verb) or "opening" in self._manners.longest(words, first)[1]
+
+    def is_common(self, word: Word, speech: Speech) -> bool:
+        """Whether it is an article, a pronoun, a bare verb or the like, and so names no value."""
+        return word.folded in self._tables[speech.language].common
 
     def is_yes(self, text: str, echo: str = "") -> bool:
         """A plain yes, with nothing beside it but politeness and words of `echo`."""
@@ -123,7 +129,7 @@ class Language:
         scores = {
             table: sum(counts[word] for word in table.vocabulary.intersection(counts))
             + len(letters.intersection(table.letters)) / 2
-            for table in self._tables
+            for table in self._tables.values()
         }
         best = max(score for table, score in scores.items() if not table.is_unspaced)
         unspaced = [table for table in scores if table.is_unspaced and UNSPACED.search(text)]
@@ -131,14 +137,17 @@ class Language:
         return sorted(unspaced + spaced, key=lambda table: (-scores[table], not table.is_unspaced))
 
     def _cues(self, words: Sequence[Word], table: Table) -> Iterator[Cue]:
-        marked = ["^", *(word.folded if word[3:] == (None, False) else "#" for word in words), "$"]
-        opening = (0, *table.cues.longest(marked, 0))  # It must not hide a cue that begins within it.
-        for first, stop, kinds in (opening, *table.cues.scan(["", *marked[1:]])):
-            covered = range(max(first - 1, 0), min(stop - 1, len(words)))
-            yield from (Cue(kind, covered) for kind in kinds if kind != "plain")
-            if "joiner" in kinds and "command" not in kinds:
-                _, meanings = self._manners.longest(marked, stop)
-                if "opening" in meanings or table.verbs.longest(marked, stop)[1]:
+        marked = [
+            "",
+            *("#" if word.is_unclear or word.number is not None else word.folded for word in words),
+            "$",
+        ]
+        for entries in (table.cues, table.questions):
+            opening = (0, *entries.longest(["^", *marked[1:]], 0))  # It hides no cue that begins within it.
+            for first, stop, kinds in (opening, *entries.scan(marked)):
+                covered = range(max(first - 1, 0), min(stop - 1, len(words)))
+                yield from (Cue(kind, covered) for kind in kinds if kind not in ("plain", "unasked"))
+                if "joiner" in kinds and self.begins_command(marked, stop, table.code):
                     yield Cue("command", covered)
 
 

@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from frouter.language.words import UNSPACED
@@ -60,15 +60,17 @@ class Table:
         self.code = code
         self.sentences = dict(line.split(" = ") for line in self._lines("sentences"))
         self.letters = "".join(self._lines("letters"))
-        self.cues = self._lexicon(*CUES, "plain")
-        self.verbs = self._lexicon("verb")
-        self.numbers = self._lexicon("link", "point", "minus", "vague", "wordy")
+        self.cues = lexicon([self], *CUES, "plain")
+        self.questions = lexicon([self], "question", "unasked")
+        self.verbs = lexicon([self], "verb")
+        self.numbers = lexicon([self], "link", "point", "minus", "vague", "wordy")
         for section, mark in (("number", ""), ("multiplier", "*")):
             for *words, value in self.entries(section):
                 self.numbers.add(words, mark + value)
         known = [*self.cues.meanings, *self.verbs.meanings, *self.numbers.meanings]
         self.vocabulary = {word for word in known if word.isalpha()}
-        for section in ("common", "filler", "opening", "closing"):
+        self.common = lexicon([self], "common", "filler", "verb").words
+        for section in ("common", "topic", "filler", "opening", "closing"):
             self.vocabulary.update(*self.entries(section))
         self.is_unspaced = UNSPACED.search(self.sentences["cancelled"]) is not None
 
@@ -81,9 +83,11 @@ class Table:
     def _lines(self, section: str) -> list[str]:
         return [line for line in self._sections.get(section, "").splitlines() if line and line[0] != ";"]
 
-    def _lexicon(self, *sections: str) -> Lexicon:
-        lexicon = Lexicon()
-        for section in sections:
-            for words in self.entries(section):
-                lexicon.add(words, section)
-        return lexicon
+
+def lexicon(tables: Iterable[Table], *sections: str) -> Lexicon:
+    """Each entry means its section's name."""
+    merged = Lexicon()
+    for table, section in product(tables, sections):
+        for words in table.entries(section):
+            merged.add(words, section)
+    return merged

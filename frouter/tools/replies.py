@@ -1,68 +1,114 @@
-"""A tool's `reply`: the answer to a call, worded without a model."""
+"""A tool's `reply` and its `confirm` question, worded without a model and fit to be spoken."""
 
 import re
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 from frouter.config.userfiles import ConfigError
-from frouter.text import Json, as_text, dig, member, parse_or_none
+from frouter.text import Json, as_text, dig, dump, member, parse_or_none, printable
 from frouter.tools.tool import Result, Tool
 
-_BRACES = re.compile(r"\{\{|\}\}|\{(?P<field>[^{}]*)\}|[{}]")
+_BRACES = re.compile(r"\{\{|\}\}|\{(?P<field>[^{}|]*)(?:\|(?P<true>[^{}|]*)\|(?P<false>[^{}|]*))?\}|[{}]")
+_NAMES_A_SWITCH = re.compile(r"(?:\b|_)(?:on|state|status|power|enabled)$")
+
+
+class Wording(Protocol):
+    """What `Language` provides."""
+
+    def say(self, key: str, like: str = "", **values: object) -> str: ...
 
 
 def check_template(tool: Tool) -> None:
-    for braces in _BRACES.finditer(tool.reply or ""):
-        if problem := _problem(braces, tool.parameters.get("properties", {})):
-            raise ConfigError(f"{tool.origin}: the reply {tool.reply!r} {problem}")
+    declared = list(tool.parameters.get("properties", {}))
+    for key, template, names in [
+        ("reply", tool.reply, [*declared, "result"]),
+        ("confirm", tool.confirm, declared),
+    ]:
+        for braces in _BRACES.finditer(template if isinstance(template, str) else ""):
+            if problem := _problem(braces, names):
+                raise ConfigError(f"{tool.origin}: the {key} {template!r} {problem}")
 
 
-def reply_for(tool: Tool, arguments: Json, result: Result) -> str | None:
+def reply_for(tool: Tool, arguments: Json, result: Result, language: Wording | None = None) -> str | None:
     """None when the wording is left to a model."""
     if not result.ok:
         return None
     own_reply = dig(result.value, "reply")
     if isinstance(own_reply, str) and own_reply.strip():
         return own_reply
-
-    def fill(braces: re.Match[str]) -> str:
-        if braces["field"] is None:
-            return braces[0][0]
-        value = _look_up(braces["field"], tool, arguments, result)
-        if value is None:
-            raise LookupError
-        return _worded(value)
-
-    try:
-        reply = _BRACES.sub(fill, tool.reply or "")
-    except (LookupError, RecursionError):
-        return None
-    return reply if reply.strip() else None
+    return _fill(tool.reply or "", tool, arguments | {"result": _output(result)}, language)
 
 
-def _problem(braces: re.Match[str], declared: Json) -> str | None:
+def question_for(calls: Sequence[tuple[Tool, Json]], language: Wording, like: str) -> str:
+    """It names every call, and ends in a question mark: only that reopens a voice client's microphone."""
+    questions, unworded = [], []
+    for tool, arguments in calls:
+        if isinstance(tool.confirm, str) and (own := _fill(tool.confirm, tool, arguments, language)):
+            own = printable(own.strip())
+            questions.append(own if own.endswith(("?", "？")) else own.removesuffix(".") + "?")
+        else:
+            unworded.append(in_words(tool, arguments))
+    if unworded:
+        questions.append(language.say("confirm", like, calls=f" {language.say('and', like)} ".join(unworded)))
+    return " ".join(questions)
+
+
+def in_words(tool: Tool, arguments: Json) -> str:
+    """Free text is quoted, so that it cannot pass for another argument or call."""
+    listed = _listed(tool.parameters)
+    values = ", ".join(
+        f"{_spaced(name)}: {_spaced(value) if isinstance(value, str) and value in listed else dump(value)}"
+        for name, value in arguments.items()
+    )
+    return printable(_spaced(tool.name) + (f" ({values})" if values else ""))
+
+
+def _problem(braces: re.Match[str], names: list[str]) -> str | None:
     if braces[0] in ("{", "}"):
         return f"has a lone {braces[0]}; pair it, or write {braces[0] * 2} for the brace itself"
-    if braces["field"] is None:
+    if braces["field"] is None or braces["field"] in names:
         return None
-    name, *path = _path(braces["field"], declared)
-    if name != "result" and name not in declared:
-        known = ", ".join(f"{{{known}}}" for known in [*declared, "result", "result.field"])
-        return f"has {braces[0]!r}, which is not a parameter; use one of {known}"
-    if not all(path):
-        return f"has an empty step in {braces[0]!r}; write it as {{result.field}}"
-    return None
+    name, *path = braces["field"].split(".")
+    if name not in names:
+        remedy = "use one of " + ", ".join(f"{{{known}}}" for known in names) if names else "remove it"
+        return f"has {braces[0]!r}, which is not a parameter; {remedy}"
+    return None if all(path) else f"has an empty step in {braces[0]!r}; write it as {{{name}.field}}"
 
 
-def _path(field: str, declared: Json) -> list[str]:
-    return [field] if field in declared else field.split(".")
-
-
-def _look_up(field: str, tool: Tool, arguments: Json, result: Result) -> Any:
+def _fill(template: str, tool: Tool, values: Json, language: Wording | None) -> str | None:
+    """None when a value is missing. "on" and the like are in the template's own language."""
     declared = tool.parameters.get("properties", {})
-    name, *path = _path(field, declared)
-    value = _output(result) if name == "result" else arguments.get(name, dig(declared, name, "default"))
-    return reduce(member, path, value)
+
+    def say(key: str, english: str) -> str:
+        return language.say(key, _BRACES.sub(" ", template)) if language else english
+
+    def spoken(value: Any, field: str) -> str:
+        if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
+            return ", ".join(spoken(item, field) for item in value)
+        if isinstance(value, bool) and (not field.startswith("result") or _NAMES_A_SWITCH.search(field)):
+            return say("true", "on") if value else say("false", "off")
+        if isinstance(value, bool):
+            return say("yes", "yes") if value else say("no", "no")
+        if isinstance(value, float):
+            return dump(value).removesuffix(".0").replace(".", say("decimal_mark", "."))
+        text = as_text(value)
+        return _spaced(text) if "_" in text and text in _listed(tool.parameters) else text
+
+    def replace(braces: re.Match[str]) -> str:
+        if (field := braces["field"]) is None:
+            return braces[0][0]
+        name, *path = [field] if field in declared else field.split(".")
+        value = reduce(member, path, values.get(name, dig(declared, name, "default")))
+        if value is None or (braces["true"] is not None and not isinstance(value, bool)):
+            raise LookupError
+        return spoken(value, field) if braces["true"] is None else braces["true" if value else "false"]
+
+    try:
+        filled = _BRACES.sub(replace, template)
+    except (LookupError, RecursionError):
+        return None
+    return filled if filled.strip() else None
 
 
 def _output(result: Result) -> Any:
@@ -72,7 +118,13 @@ def _output(result: Result) -> Any:
     return None if text in ("", "null") else text  # As printed: version 3.10 is not the number 3.1.
 
 
-def _worded(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
-        return ", ".join(map(_worded, value))
-    return as_text(value)
+def _listed(schema: Any) -> list[Any]:
+    """The values of all its enums. They are names, where other text may be a path or a password."""
+    if isinstance(schema, dict):
+        own = schema.get("enum")
+        return (own if isinstance(own, list) else []) + _listed(list(schema.values()))
+    return [value for part in schema for value in _listed(part)] if isinstance(schema, list) else []
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[^_])_+(?=[^_])", " ", name)
