@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from frouter.config.userfiles import ConfigError
+from frouter.language import Language
 from frouter.proposers.phrases import book as phrases
 from frouter.proposers.phrases.book import Phrasebook
+from frouter.proposers.phrases.samples import samples
 from frouter.tools.tool import Phrase, Result, Tool
 
 PROPERTIES = {
@@ -18,9 +20,12 @@ PROPERTIES = {
     "host": {"type": "string", "pattern": r"[a-z]+(\.[a-z]+)*"},
     "time": {"type": "string", "pattern": r"^\d+ [ap]m$"},
     "mode": {"anyOf": [{"$ref": "#/$defs/Mode"}, {"type": "integer"}, {"type": "null"}]},
+    "speed": {"enum": [1, 2, 3]},
     "list": {"type": "array"},
     **{name: {"type": "string"} for name in "abcd"},
 }
+LANGUAGE = Language(ignore_words=["Jarvis"])
+ADD = "(add|put) {a...} (to|on) the list"
 VOLUME = "set [the] volume to {n} [percent|%]"
 
 
@@ -31,7 +36,7 @@ def tool(*says, name="t", required=()):
 
 
 def book(*tools):
-    phrasebook = Phrasebook()
+    phrasebook = Phrasebook(LANGUAGE)
     for each in tools:
         phrasebook.add(each)
     return phrasebook
@@ -77,7 +82,7 @@ def arguments_for(message, *says):
         *(("pause {a}", f"pause {q[0]}My TV!{q[1]}.", {"a": "My TV!"}) for q in ('""', "''", "“”", "「」")),
         ("pause {a}", "pause 'Anna's TV'", {"a": "Anna's TV"}),
         ("pause {a}", 'pause "TV', None),
-        ("pause {a} please", "pause TV, please", None),
+        ("pause {a} please", "pause TV, please", {"a": "TV"}),
         ("restart {a} [{n}]", "restart apache2", {"a": "apache2"}),
         ("restart {a} {n}", "restart apache2", None),
         ("feed the {a}s", "feed the Cats", {"a": "Cat"}),
@@ -118,6 +123,54 @@ def arguments_for(message, *says):
         ("灯开着吗", "灯开着吗？", {}),
         ("灯开着吗", "灯开着", None),
         ("有{a...}？", "有牛奶吗", {"a": "牛奶"}),
+        (VOLUME, "Set volume to 50? Thanks.", None),
+        # Speech.
+        ("turn off the desk lamp", "Turn off, the desk lamp.", {}),
+        ("turn off the lamp", "Jarvis, could you please turn off the lamp, thanks!", {}),
+        ("please stop thanks", "Hey, please stop, thanks, Jarvis", {}),
+        ("dim the {room} light", "dim the living-room light", {"room": "living_room"}),
+        *(
+            (ADD, f"Add oat milk{mark} to the list.", {"a": "oat milk"})
+            for mark in (",", ".", "...", " -", " —")
+        ),
+        ("note {a...}", "Note: milk, please.", {"a": "milk"}),
+        ("note {a...}", 'note "say please"', {"a": "say please"}),
+        ("say {a...}", "say thanks", {"a": "thanks"}),
+        ("list {a}", "list .config, please", {"a": ".config"}),
+        ("打开{room}灯", "请帮我打开，客厅灯吧。", {"room": "客厅"}),
+        ("记下{a...}", "记下买牛奶吧", {"a": "买牛奶"}),
+        # Numbers.
+        (VOLUME, "set volume to sixty-five percent", {"n": 65}),
+        *(
+            (VOLUME, f"set volume to {n}", None)
+            for n in ("seven thirty", "ten and a half", "7:30", "- 5", "5°")
+        ),
+        ("volume {n}", "volume 50%", {"n": 50}),
+        ("volume {n}", "volume50", {"n": 50}),
+        ("heat to {x} degrees", "heat to 21°", {"x": 21}),
+        ("heat to {x} degrees", "heat to 21", None),
+        ("heat to {x} [degrees]", "heat to 21%", None),
+        ("Heizung auf {x} Grad", "Heizung auf 19,5 Grad", {"x": 19.5}),
+        ("把音量调到{n}", "把音量调到百分之二十", {"n": 20}),
+        ("wake at {n}:{x}", "wake at 7:05", {"n": 7, "x": 5}),
+        ("wake at {n}:{x}", "wake at 7 05", None),
+        ("mix {n} {x}", "mix 19,5", None),
+        ("mix {n} {x}", "mix twenty five", None),
+        ("reset eth{n}", "reset eth0", {"n": 0}),
+        ("fan {speed}", "fan two", {"speed": 2}),
+        # A second command.
+        (ADD, "add salt and pepper to the list", {"a": "salt and pepper"}),
+        (ADD, "add milk, eggs and ham to the list", {"a": "milk, eggs and ham"}),
+        (ADD, "add milk to the list and put eggs on the list", None),
+        (ADD, "add milk to the list and eggs to the list", None),
+        ("zet {a...} op de lijst", "zet melk op de lijst en zet kaas op de lijst", None),
+        *(
+            ("note {a...}", f"note milk{rest}", None)
+            for rest in (" and turn it off", ", then bed", ". Lock up")
+        ),
+        ("note {a...}", 'note "go and buy milk, then call Bo"', {"a": "go and buy milk, then call Bo"}),
+        ("jot {a...}", "jot milk and jot eggs", None),
+        ("记下{a...}", "记下买牛奶然后关灯", None),
         # Punctuation in the phrase.
         ("stop!", "stop", {}),
         ("(stop!|halt.)", "stop", {}),
@@ -149,6 +202,47 @@ def test_two_tools_leave_it_to_the_model():
 
 
 @pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ("play 500", "two tools match: games, music"),
+        ("volume 500", "200"),
+        ("volume 5?", "it is a question"),
+        ("move A to B to C", "more than one way"),
+        ("move A to B and stop it", "second command"),
+    ],
+)
+def test_a_near_miss_is_named(message, reason):
+    phrasebook = book(
+        tool("play {a}", name="music"), tool("play {n}", "volume {n}", "move {a...} to {b...}", name="games")
+    )
+    assert reason in phrasebook.near_miss(message)
+    assert phrasebook.near_miss("volume 5") is phrasebook.near_miss("hello") is None
+
+
+def test_tools_with_the_same_phrase_are_found():
+    says = {"a": "lamp (on|off)", "b": "[the] lamp off", "c": "fan on", "d": "at {time}", "e": "at {time}"}
+    assert book(*(tool(say, name=name) for name, say in says.items())).clashes() == [
+        "d and e both match 'at {time}', so neither runs by it",
+        "a and b both match 'lamp off', so neither runs by it",
+    ]
+
+
+def test_samples_match_their_own_phrases_and_cover_the_choices():
+    varied = tool(VOLUME, ADD, "is {host} up?", "dim {room}", "light[s] {flag}", Phrase("mute", {"n": 0}))
+    assert [say for say, _ in samples(varied, 6)] == [
+        "set volume to 20",
+        "add a to the list",
+        "is host up?",
+        "dim living room",
+        "light on",
+        "mute",
+    ]
+    found = samples(varied, 50)
+    assert [book(varied).match(say) for say, _ in found] == [("t", arguments) for _, arguments in found]
+    assert {arguments.get("room") for _, arguments in found} == {None, *PROPERTIES["room"]["enum"]}
+
+
+@pytest.mark.parametrize(
     ("say", "message"),
     [
         ("set (a|b {n}", "add the )"),
@@ -170,7 +264,7 @@ def test_two_tools_leave_it_to_the_model():
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_phrase_is_explained_and_none_of_its_tool_is_added(say, message):
-    phrasebook = Phrasebook()
+    phrasebook = Phrasebook(LANGUAGE)
     with pytest.raises(ConfigError, match=r"^tools line 3: the phrase ") as error:
         phrasebook.add(tool("good {n}", say, required=["n"]))
     assert message in str(error.value)
@@ -247,7 +341,7 @@ def naive_readings(expansion, words):
                 yield reading
 
 
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True)
 @given(SEQUENCES, WORDS, SEQUENCES, st.data())
 def test_agrees_with_trying_every_expansion(before, word, after, data):
     tree = with_names([*before, word, *after], iter("abcd"))
@@ -264,10 +358,17 @@ def test_agrees_with_trying_every_expansion(before, word, after, data):
     sizes = [len("".join(reading.values())) for reading in readings]
     best = [reading for reading, size in zip(readings, sizes, strict=True) if size == min(sizes)]
     expected = ("t", best[0]) if best and all(reading == best[0] for reading in best) else None
-    assert phrasebook.match(" ".join(words)) == expected
+    message = " ".join(words)
+    if "second command" in (phrasebook.near_miss(message) or ""):
+        starts = [words[:count] for count in range(len(words))]
+        assert any(
+            list(naive_readings(expansion, start)) for expansion in expansions(tree) for start in starts
+        )
+    else:
+        assert phrasebook.match(message) == expected
 
 
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True)
 @given(st.text(), st.sampled_from(["note ", "记下"]))
 def test_free_text_is_kept_as_it_was_said(text, verb):
     assert arguments_for(f"{verb}x{text}x.", verb + "{a...}") == {"a": f"x{text}x"}
@@ -277,7 +378,7 @@ PIECES = [*" ()[]|\\?!.'\"a1灯吗´ﷺ\u0301", "{a}", "{b...}", "{n}", "{x}", "
 JUMBLES = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True)
 @given(JUMBLES, JUMBLES | st.text())
 def test_nothing_else_is_ever_raised(say, message):
     with suppress(ConfigError):

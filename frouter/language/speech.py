@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from frouter.language.numbers import with_numbers
 from frouter.language.table import Table, lexicon
-from frouter.language.words import PAUSES, QUESTION_MARKS, UNSPACED, Word, asks, split
+from frouter.language.words import BLANKS, QUESTION_MARKS, UNSPACED, Word, asks, split
 
 CODES = ("en", "zh", "de", "fr", "es")
 """The earlier one wins a tie."""
 
-_BLANKS = PAUSES + " \t\r\n\u00a0\u202f\u3000"
 _LONGEST_CLOSING = 8
 
 
@@ -65,14 +64,14 @@ class Language:
         folded = [word.folded for word in words]
         starts, ends = [len(text) - len(text.lstrip())], [len(text.rstrip())]
         first, stop = 0, len(words)
-        while stop - first > 1 and not text[words[stop - 1].end : ends[-1]].strip(_BLANKS):
+        while stop - first > 1 and not text[words[stop - 1].end : ends[-1]].strip(BLANKS):
             tails = range(max(first + 1, stop - _LONGEST_CLOSING), stop)
             tail = next((n for n in tails if "closing" in self._meanings(folded[n:stop])), None)
             if tail is None or not _is_break(text, words[tail - 1], words[tail]):
                 break
             stop = tail
-            ends.append(len(text[: words[stop].start].rstrip(_BLANKS)))
-        while stop - first > 1 and not text[starts[-1] : words[first].start].strip(_BLANKS):
+            ends.append(len(text[: words[stop].start].rstrip(BLANKS)))
+        while stop - first > 1 and not text[starts[-1] : words[first].start].strip(BLANKS):
             after, meanings = self._manners.longest(folded, first)
             if (
                 "opening" not in meanings
@@ -81,7 +80,7 @@ class Language:
             ):
                 break
             first = after
-            starts.append(len(text) - len(text[words[first - 1].end :].lstrip(_BLANKS)))
+            starts.append(len(text) - len(text[words[first - 1].end :].lstrip(BLANKS)))
         return starts, ends
 
     def begins_command(self, words: Sequence[str], first: int, code: str) -> bool:

@@ -9,8 +9,8 @@ MAX_COMMAND_CHARS = 2000
 
 QUESTION_MARKS = "?？؟⁇⁈⁉﹖"
 QUESTION_PARTICLES = ("吗", "嗎")
-PAUSES = ",;:.!，；：．！、。｡…‼।۔،¿¡–—" + QUESTION_MARKS
-"""The punctuation that speech-to-text puts where the speaker stops."""
+BLANKS = " \t\r\n\u00a0\u202f\u3000,;:.!，；：．！、。｡…‼।۔،¿¡–—" + QUESTION_MARKS
+"""Spaces, and the punctuation that speech-to-text puts where the speaker stops."""
 
 _CLOSING_QUOTES = "\"'”’」"
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese.
@@ -18,7 +18,9 @@ _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3041-\u312f\u3400-\u9fff\u
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _ACCENT = "[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0dff]"
 _DIGITS = r"(?:(?<![a-zA-Z\d])[-+−－]?\.?)?\d+(?:[.,:/．]\d+)*[²³¹¼-¾⁰-⁹⅐-⅞]*"
-_WORD = re.compile(rf"(?<!\.){_DIGITS}|\d+|(?:{_LETTER}+{_ACCENT}*)+|[%％°℃℉$€£¥{_UNSPACED}]")
+_WORD = re.compile(
+    rf"(?<!\.){_DIGITS}|\d+|(?:{_LETTER}+{_ACCENT}*)+|[%％°℃℉$€£¥]|[{_UNSPACED}][\u3099\u309aﾞﾟ]?"
+)
 UNSPACED = re.compile(f"[{_UNSPACED}]")
 # Turkish pairs its two kinds of i the other way round, so ignoring case means merging them.
 _LOOKALIKES = str.maketrans("’‘ʼ´“”−İı", "''''\"\"-ii")

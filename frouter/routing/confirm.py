@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from frouter.language.text import asks
+from frouter.language import asks
 from frouter.models.answers import Call
 from frouter.routing.errand import Ending, Errand
 from frouter.routing.handoff import describe

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from frouter.apis import markers as clients
 from frouter.apis.markers import Kind, Place
-from frouter.language.text import MAX_COMMAND_CHARS
+from frouter.language import MAX_COMMAND_CHARS
 from frouter.models.request import ChatRequest
 from frouter.text import dig, digest
 

@@ -1,12 +1,16 @@
 """Turning a message into a call without a model, by the phrases that tools declare."""
 
-import re
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from functools import reduce
+from itertools import combinations
+from typing import NamedTuple
 
 from frouter.config.userfiles import ConfigError
-from frouter.language.text import MAX_COMMAND_CHARS, Message, without_ending
+from frouter.language import MAX_COMMAND_CHARS, Language, split
+from frouter.proposers.phrases.message import Message
 from frouter.proposers.phrases.reading import Reader, Reading
+from frouter.proposers.phrases.samples import samples
 from frouter.proposers.phrases.syntax import (
     BadPhrase,
     Choice,
@@ -18,112 +22,158 @@ from frouter.proposers.phrases.syntax import (
     Words,
     parse_phrase,
 )
-from frouter.text import Json
+from frouter.text import Json, dump
 from frouter.tools.schema import BadArguments, conform
 from frouter.tools.tool import Phrase, Tool
 
 MAX_MATCH_S = 1.0  # Only a slow `pattern`, tried on many stretches of a long message, comes near it.
-
-_ENDS_IN_DOTTED_PATH = re.compile(r"[\s/\\]\.\.?\s*\Z")
+CLASH_SAMPLES = 40
 
 Need = list[str]
 """Texts of which a matching message holds at least one."""
 
 
-class _Entry:
-    def __init__(self, tool: Tool, parts: list[Part], fixed: Json, is_question: bool) -> None:
-        self.tool = tool
-        self.parts = parts
-        self.fixed = fixed
-        self.is_question = is_question
-        self.needs = _needs(parts)
+class _NearMiss(Exception):
+    """A phrase fits, but not beyond doubt."""
 
-    def may_match(self, message: Message) -> bool:
-        # No slot takes a question particle, so a phrase that gets past one was written with it.
-        if message.has_question_mark and not (self.is_question or message.has_question_particle):
-            return False
-        for need in self.needs:
-            for text in need:
-                if text in message.text:
-                    break
-            else:
-                return False
-        return True
+
+class _Entry(NamedTuple):
+    tool: Tool
+    parts: list[Part]
+    fixed: Json
+    is_question: bool
+    needs: list[Need]
+    units: set[str]
+
+
+class _Fit(NamedTuple):
+    entry: _Entry
+    reading: Reading
+    finishes: set[int]
+    """Every position at which the phrase could be complete."""
 
 
 class Phrasebook:
-    """Each phrase is filed under a fragment that it cannot match without, so a message meets only a few."""
-
-    def __init__(self) -> None:
-        self._filed: dict[Hashable, list[_Entry]] = {}
-        self._unfiled: list[_Entry] = []
+    def __init__(self, language: Language | None = None) -> None:
+        self._language = language or Language()
+        self._entries: list[_Entry] = []
 
     def add(self, tool: Tool) -> None:
-        for entry in [_compile(tool, phrase) for phrase in tool.phrases]:
-            self._file(entry)
+        self._entries += [self._compile(tool, phrase) for phrase in tool.phrases]
 
     def match(self, text: str) -> tuple[str, Json] | None:
         """The tool's name and its valid arguments, unless there is any doubt."""
-        if len(text) > MAX_COMMAND_CHARS:
-            return None
-        deadline = time.monotonic() + MAX_MATCH_S
         try:
-            found = []
-            if _ENDS_IN_DOTTED_PATH.search(text):  # The dots of "list .." are no full stop.
-                found = list(self._readings(Message(text, keep_ending=True), deadline))
-            found = found or list(self._readings(Message(text), deadline))
-            return _only_call(found)
-        except (TimeoutError, BadArguments):
+            return self._only_call(text)
+        except _NearMiss:
             return None
 
-    def _file(self, entry: _Entry) -> None:
-        if not entry.needs:
-            self._unfiled.append(entry)
-            return
-        filings = ({min(_keys(text), key=self._crowd) for text in need} for need in entry.needs)
-        for key in min(filings, key=lambda keys: sum(self._crowd(key) + 1 for key in keys)):
-            self._filed.setdefault(key, []).append(entry)
-
-    def _crowd(self, key: Hashable) -> int:
-        return len(self._filed.get(key, ()))
-
-    def _readings(self, message: Message, deadline: float) -> Iterator[tuple[Tool, Reading]]:
-        keys = self._filed.keys() & {*message.text, *_keys(message.text)}
-        for entry in set(self._unfiled).union(*(self._filed[key] for key in keys)):
-            if entry.may_match(message) and (
-                found := Reader(message, deadline).read(entry.parts, entry.fixed)
-            ):
-                yield entry.tool, found
-
-
-def _keys(text: str) -> list[Hashable]:
-    """Its runs of three letters, or for want of those its letters."""
-    return list(zip(text, text[1:], text[2:], strict=False)) or list(text)
-
-
-def _only_call(found: list[tuple[Tool, Reading]]) -> tuple[str, Json] | None:
-    if len({tool.name for tool, _ in found}) != 1:
+    def near_miss(self, text: str) -> str | None:
+        """Why a message that a phrase nearly fits makes no call."""
+        try:
+            self._only_call(text)
+        except _NearMiss as reason:
+            return str(reason)
         return None
-    tool, best = found[0]
-    for _, reading in found:
-        best = best.or_better(reading)
-    return None if best.is_tied else (tool.name, conform(best.arguments, tool.parameters))
 
+    def clashes(self) -> list[str]:
+        """A sentence for each two tools that answer to the same message, as far as samples show."""
+        shared: dict[tuple[str, str], str] = {}
+        tools = {entry.tool.name: entry.tool for entry in self._entries}.values()
+        for one, other in combinations(sorted(tools, key=lambda tool: tool.name), 2):
+            for say in {phrase.say for phrase in one.phrases} & {phrase.say for phrase in other.phrases}:
+                shared[one.name, other.name] = say
+        for say in (say for tool in tools for say, _ in samples(tool, CLASH_SAMPLES)):
+            message = Message(say, self._language)
+            names = {fit.entry.tool.name for fit in self._fits(message, message.starts, float("inf"))}
+            for pair in combinations(sorted(names), 2):
+                shared.setdefault(pair, say)
+        return [
+            f"{one} and {other} both match {say!r}, so neither runs by it"
+            for (one, other), say in shared.items()
+        ]
 
-def _compile(tool: Tool, phrase: Phrase) -> _Entry:
-    try:
-        parts, is_question = parse_phrase(phrase.say, tool.parameters)
-        if _is_catch_all(parts):
-            raise BadPhrase("can match with no word of its own; put one outside the brackets and slots")
-        fixed = _fixed_arguments(phrase, tool.parameters)
-        always_filled, _ = _filled(parts)
-        for name in tool.parameters.get("required", []):
-            if name not in always_filled and name not in fixed:
-                remedy = f'put {{{name}}} in every reading of it, or give a value in its "arguments"'
-                raise BadPhrase(f"can leave out the required {name!r}; {remedy}")
-    except BadPhrase as problem:
-        raise ConfigError(f"{tool.origin}: the phrase {phrase.say!r} {problem}") from None
-    return _Entry(tool, parts, fixed, is_question)
+    def _only_call(self, text: str) -> tuple[str, Json] | None:
+        if not self._entries or len(text) > MAX_COMMAND_CHARS:
+            return None
+        message, deadline = Message(text, self._language), time.monotonic() + MAX_MATCH_S
+        try:
+            if not (fits := list(self._fits(message, message.starts, deadline))):
+                return None
+            # No slot takes a question particle, so a phrase that gets past one was written with it.
+            if message.asks and not message.has_particle:
+                tool, fits = fits[0].entry.tool, [fit for fit in fits if fit.entry.is_question]
+                if not fits:
+                    raise _NearMiss(f"it is a question, and the phrase of {tool.name} has no question mark")
+            if len(names := sorted({fit.entry.tool.name for fit in fits})) > 1:
+                raise _NearMiss(f"{'two' if len(names) == 2 else 'several'} tools match: {', '.join(names)}")
+            best = min(fits, key=lambda fit: fit.reading.cost)
+            if reduce(Reading.or_better, (fit.reading for fit in fits)).is_tied:
+                raise _NearMiss(f"it can fill the slots of {names[0]} in more than one way")
+            if self._holds_second_command(message, best, deadline):
+                raise _NearMiss(f"the free text for {names[0]} may hold a second command")
+            return names[0], conform(best.reading.arguments, best.entry.tool.parameters)
+        except BadArguments as refusal:
+            raise _NearMiss(f"{names[0]} fits, but {refusal}") from None
+        except TimeoutError:
+            raise _NearMiss("matching took too long") from None
+
+    def _candidates(self, message: Message) -> Iterator[_Entry]:
+        for entry in self._entries:
+            for need in entry.needs:
+                for text in need:
+                    if text in message.text:
+                        break
+                else:
+                    break
+            else:
+                yield entry
+
+    def _fits(self, message: Message, starts: set[int], deadline: float) -> Iterator[_Fit]:
+        for entry in self._candidates(message):
+            begun = {start: Reading(bool(start), entry.fixed) for start in starts}
+            reached = Reader(message, entry.units, deadline).advance(entry.parts, begun)
+            for end in reached.keys() & message.ends:
+                yield _Fit(
+                    entry, reached[end]._replace(cost=reached[end].cost + message.ends[end]), set(reached)
+                )
+
+    def _holds_second_command(self, message: Message, fit: _Fit, deadline: float) -> bool:
+        """By the tables, by a phrase that fits a later clause, or by this phrase being complete earlier."""
+        spans = fit.reading.free_text
+        clauses = {
+            start: is_command
+            for start, is_command in message.clauses()
+            if any(start in span[1:] for span in spans)
+        }
+        return (
+            any(clauses.values())
+            or any(span.stop not in fit.finishes and fit.finishes.intersection(span) for span in spans)
+            or bool(clauses and any(self._fits(message, set(clauses), deadline)))
+        )
+
+    def _compile(self, tool: Tool, phrase: Phrase) -> _Entry:
+        try:
+            parts, is_question = parse_phrase(phrase.say, tool.parameters)
+            if _is_catch_all(parts):
+                raise BadPhrase("can match with no word of its own; put one outside the brackets and slots")
+            fixed = _fixed_arguments(phrase, tool.parameters)
+            always_filled, _ = _filled(parts)
+            for name in tool.parameters.get("required", []):
+                if name not in always_filled and name not in fixed:
+                    remedy = f'put {{{name}}} in every reading of it, or give a value in its "arguments"'
+                    raise BadPhrase(f"can leave out the required {name!r}; {remedy}")
+        except BadPhrase as problem:
+            raise ConfigError(f"{tool.origin}: the phrase {phrase.say!r} {problem}") from None
+        units = self._language.units
+        needs = [
+            need for need in _needs(parts) if units.words.isdisjoint(need)
+        ]  # "%" may stand for "percent".
+        spoken_of = [
+            word.folded for word in split(f"{phrase.say} {tool.description} {dump(tool.parameters)}")
+        ]
+        named = {unit for _, _, (unit, *_) in units.scan(spoken_of)}
+        return _Entry(tool, parts, fixed, is_question, needs, named or {"percent", "degrees"})
 
 
 def _fixed_arguments(phrase: Phrase, parameters: Json) -> Json:
@@ -145,7 +195,7 @@ def _is_catch_all(parts: list[Part]) -> bool:
         if isinstance(part, Choice)
         else isinstance(part, Space)
         or (isinstance(part, Text) and not part.pattern)
-        or (isinstance(part, Words) and not without_ending(part.text))
+        or (isinstance(part, Words) and not part.text.strip("?"))
         for part in parts
     )
 
@@ -175,11 +225,11 @@ def _needs(parts: list[Part]) -> list[Need]:
     needs = []
     for part in parts:
         if isinstance(part, Words):
-            needs.append([without_ending(part.text)])
-        elif isinstance(part, Listed):
-            needs.append([without_ending(spelling) for spelling, _ in part.spellings])
+            needs.append([part.text])
+        elif isinstance(part, Listed) and not any(spelling[-1].isdecimal() for spelling, _ in part.spellings):
+            needs.append([spelling for spelling, _ in part.spellings])
         elif isinstance(part, Choice) and all(part.branches):
             of_branches = [_needs(branch) for branch in part.branches]
             if all(of_branches):
                 needs.append([text for of_branch in of_branches for text in of_branch[0]])
-    return sorted(filter(all, needs), key=lambda need: -min(map(len, need)))
+    return sorted(needs, key=lambda need: -min(map(len, need)))

@@ -1,182 +1,134 @@
 """Reading one message by one phrase.
 
-A forward pass finds where each part can begin. A backward pass then keeps, for each such position, the
-best reading of the rest of the message. So choices never multiply, and a `pattern` is tried only on text
-that the rest of the phrase leaves for it.
+Part by part, only the best reading that reaches each position is kept, so choices never multiply.
 """
 
 import re
 import time
-from bisect import insort
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from frouter.language.text import Message, asks, without_ending
+from frouter.language.words import BLANKS, UNSPACED, asks
+from frouter.proposers.phrases.message import Message
 from frouter.proposers.phrases.syntax import Choice, Listed, Number, Part, Slot, Space, Text, Words
 from frouter.text import Json
 from frouter.tools.patterns import matches
 
-_INTEGER = re.compile(r"(?<!\d)[+-]?\d+")
-_DECIMAL = re.compile(r"(?<!\d)[+-]?(?:\d*\.)?\d+")
+MAX_VALUE_PIECES = 64  # Words and symbols in a slot without dots. Each is an end to try from each start.
+
+_BARE_WORD = re.compile(r"""(?!['‘])[^\s"“”，；：（）]+""")
 
 
 class Reading(NamedTuple):
-    captured: int
-    """How many characters went into slots. The fewer, the better the phrase fits."""
+    cost: int
+    """2 for each character in a slot, and 1 for each politeness left out. The least fits best."""
     arguments: Json
+    free_text: tuple[range, ...] = ()
     is_tied: bool = False
     """Another reading fits as well and has other arguments."""
 
     def or_better(self, other: "Reading | None") -> "Reading":
-        if other is None or self.captured < other.captured:
+        if other is None or self.cost < other.cost:
             return self
-        if other.captured < self.captured:
+        if other.cost < self.cost:
             return other
         return self._replace(is_tied=self.is_tied or other.is_tied or self.arguments != other.arguments)
 
-    def preceded_by(self, slot: Slot, length: int, value: Any) -> "Reading":
-        return Reading(self.captured + length, self.arguments | {slot.name: value}, self.is_tied)
+
+Readings = dict[int, Reading]
+"""By the position that each has reached."""
 
 
-Rests = dict[int, Reading]
-"""For a position, the best reading of the message from there on."""
+class Reader(NamedTuple):
+    message: Message
+    units: set[str]
+    """Those that may stand beside a number."""
+    deadline: float
 
-
-class Reader:
-    def __init__(self, message: Message, deadline: float) -> None:
-        self._message = message
-        self._deadline = deadline
-        self._length = len(message.text)
-        self._slot_limit = self._length - message.has_question_particle
-        self._starts: dict[Part, set[int]] = {}
-
-    def read(self, parts: list[Part], fixed: Json) -> Reading | None:
+    def advance(self, parts: list[Part], readings: Readings) -> Readings:
         """Raises TimeoutError after the deadline."""
-        if self._length not in self._advance(parts, {0}):
-            return None
-        return self._retrace(parts, {self._length: Reading(0, fixed)}).get(0)
-
-    def _advance(self, parts: list[Part], starts: set[int]) -> set[int]:
         for part in parts:
-            if not starts:
+            if not readings:
                 break
-            self._starts[part] = starts
-            if isinstance(part, Choice):
-                starts = set().union(*(self._advance(branch, starts) for branch in part.branches))
-            elif isinstance(part, Text) and (part.is_open_ended or part.pattern):
-                starts = set(self._text_ends(part, min(starts), self._slot_limit))
-            else:
-                starts = {end for start in starts for end, _ in self._spans(part, start)}
-        return starts
+            steps, readings = self._steps(part, readings), {}
+            for end, reading in steps:
+                readings[end] = reading.or_better(readings.get(end))
+        return readings
 
-    def _retrace(self, parts: list[Part], rests: Rests) -> Rests:
-        for part in reversed(parts):
-            if part not in self._starts:
-                return {}
-            best: Rests = {}
-            for start, reading in self._readings(part, rests):
-                best[start] = reading.or_better(best.get(start))
-            rests = best
-        return rests
-
-    def _readings(self, part: Part, rests: Rests) -> Iterator[tuple[int, Reading]]:
+    def _steps(self, part: Part, readings: Readings) -> Iterator[tuple[int, Reading]]:
         if isinstance(part, Choice):
             for branch in part.branches:
-                yield from self._retrace(branch, rests).items()
-        elif isinstance(part, Text) and (part.is_open_ended or part.pattern):
-            yield from self._long_readings(part, rests)
+                yield from self.advance(branch, readings).items()
+        elif isinstance(part, Text):
+            for start, end, value in self._texts(part, readings):
+                free = (range(start, end),) if self.message.quotation_end(start) != end else ()
+                yield end, _filled(readings[start], part, end - start, value, free)
         else:
-            for start in self._starts[part]:
+            for start, reading in readings.items():
                 for end, value in self._spans(part, start):
-                    if end in rests and isinstance(part, Slot):
-                        yield start, rests[end].preceded_by(part, end - start, value)
-                    elif end in rests:
-                        yield start, rests[end]
+                    yield (
+                        end,
+                        _filled(reading, part, end - start, value) if isinstance(part, Slot) else reading,
+                    )
 
-    def _long_readings(self, slot: Text, rests: Rests) -> Iterator[tuple[int, Reading]]:
-        """For each start, only the best end and one rival: all pairs would be millions."""
-        ends = sorted(end for end in rests if self._can_end(slot, end))
-        ranked: list[tuple[int, int]] = []
-        for start in sorted(self._starts[slot], reverse=True):
-            while ends and ends[-1] > start:
-                end = ends.pop()
-                insort(ranked, (end + rests[end].captured, end))
-            best_rank = None
-            for rank, end in ranked if self._can_start(slot, start) else []:
-                if best_rank is not None and rank > best_rank:
-                    break
-                if (value := self._long_value(slot, start, end)) is not None:
-                    yield start, rests[end].preceded_by(slot, end - start, value)
-                    if best_rank is not None:
-                        break
-                    best_rank = rank
+    def _spans(self, part: Space | Words | Listed | Number, start: int) -> Iterator[tuple[int, Any]]:
+        message = self.message
+        if isinstance(part, Space):
+            yield from ((end, None) for end in message.past_gap(start))
+        elif isinstance(part, Words):
+            yield from ((end, None) for end in message.past_word(start, part.text))
+        elif isinstance(part, Number):
+            numbers = message.numbers(start, self.units)
+            yield from ((end, value) for end, value in numbers if isinstance(value, int) or not part.is_whole)
+        else:
+            said = {(end, str(number)) for end, number in message.numbers(start, self.units)}
+            for spelling, value in part.spellings:
+                if message.text.startswith(spelling, start, message.slot_limit):
+                    yield start + len(spelling), value
+                yield from ((end, value) for end, number in said if number == spelling)
 
-    def _long_value(self, slot: Text, start: int, end: int) -> str | None:
-        self._check_time()
-        value, ending = self._message.original(start, end), self._message.ending
+    def _texts(self, slot: Text, readings: Readings) -> Iterator[tuple[int, int, str]]:
+        message = self.message
+        cuts = [n for n in range(message.slot_limit + 1) if message.can_cut(n, inside_words=slot.is_attached)]
+        starts = [n for n in cuts[:-1] if n in readings and message.text[n] != " "]
+        ends = [n for n in cuts[1:] if message.text[n - 1] != " "]
+        if slot.is_open_ended and not slot.pattern:
+            spans = _likeliest_spans(starts, ends, readings)
+        else:
+            most = len(ends) if slot.is_open_ended or slot.is_attached else MAX_VALUE_PIECES
+            spans = ((start, end) for start in starts for end in ends[bisect_right(ends, start) :][:most])
+        for start, end in spans:
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+            if (value := self._value(slot, start, end)) is not None:
+                yield start, end, value
+
+    def _value(self, slot: Text, start: int, end: int) -> str | None:
+        value = self.message.original(start, end)
         if slot.pattern:
             return value if matches(slot.pattern, value, whole=True) else None
-        if self._message.quotation_end(start) == end:
+        if self.message.quotation_end(start) == end:
             return value[1:-1]
+        if not slot.is_open_ended:  # In a script without spaces, nothing tells where one word ends.
+            return value if _BARE_WORD.fullmatch(value) and not UNSPACED.search(value) else None
         # One mark closes the sentence. More, as in "wait...", belong to the text.
-        keeps_ending = end == self._length and len(ending.strip()) > 1 and not asks(ending)
-        return value + ending if keeps_ending else value
+        ending = self.message.after(end).rstrip()
+        return (
+            value + ending if ending.strip()[1:] and not ending.strip(BLANKS) and not asks(ending) else value
+        )
 
-    def _spans(self, part: Space | Words | Listed | Number | Text, start: int) -> Iterator[tuple[int, Any]]:
-        """Where a part that begins at `start` can end, and with what value."""
-        self._check_time()
-        if isinstance(part, Space):
-            if self._message.text.startswith(" ", start):
-                yield start + 1, None
-            elif self._message.needs_no_space(start):
-                yield start, None
-        elif isinstance(part, Words):
-            if (end := self._words_end(part.text, start)) is not None:
-                yield end, None
-        elif isinstance(part, Listed):
-            for spelling, value in part.spellings:
-                if (end := self._words_end(spelling, start)) and end <= self._slot_limit:
-                    yield end, value
-        elif isinstance(part, Number):
-            yield from self._number_spans(part, start)
-        elif self._can_start(part, start):
-            yield from self._word_spans(part, start)
 
-    def _words_end(self, words: str, start: int) -> int | None:
-        text = self._message.text
-        if text.startswith(words, start):
-            return start + len(words)
-        # The message has lost its final marks, which these words may have.
-        if start + len(words) > self._length and text[start:] == without_ending(words):
-            return self._length
-        return None
+def _filled(reading: Reading, slot: Slot, length: int, value: Any, free: tuple[range, ...] = ()) -> Reading:
+    arguments = reading.arguments | {slot.name: value}
+    return Reading(reading.cost + 2 * length, arguments, reading.free_text + free, reading.is_tied)
 
-    def _number_spans(self, slot: Number, start: int) -> Iterator[tuple[int, float]]:
-        if number := (_INTEGER if slot.is_whole else _DECIMAL).match(self._message.text, start):
-            # 10² folds to 102.
-            written = self._message.original(*number.span())
-            if sum(map(str.isdecimal, written)) == sum(map(str.isdecimal, number[0])):
-                yield number.end(), float(number[0]) if "." in number[0] else int(number[0])
 
-    def _word_spans(self, slot: Text, start: int) -> Iterator[tuple[int, str]]:
-        if end := self._message.quotation_end(start):
-            yield end, self._message.original(start, end)[1:-1]
-        for end in self._text_ends(slot, start, self._message.word_end(start)):
-            if self._message.text[end - 1] not in ",;":
-                yield end, self._message.original(start, end)
-
-    def _text_ends(self, slot: Text, start: int, last: int) -> Iterator[int]:
-        return (end for end in range(start + 1, last + 1) if self._can_end(slot, end))
-
-    def _can_start(self, slot: Text, start: int) -> bool:
-        return start < self._length and self._is_edge(slot, start, self._message.text[start])
-
-    def _can_end(self, slot: Text, end: int) -> bool:
-        return 0 < end <= self._slot_limit and self._is_edge(slot, end, self._message.text[end - 1])
-
-    def _is_edge(self, slot: Text, position: int, inner_letter: str) -> bool:
-        return inner_letter != " " and self._message.can_cut(position, inside_words=slot.is_attached)
-
-    def _check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
+def _likeliest_spans(starts: list[int], ends: list[int], readings: Readings) -> Iterator[tuple[int, int]]:
+    """For each end, only the best start and one rival: all pairs would be millions."""
+    best: list[int] = []
+    waiting = starts[::-1]
+    for end in ends:
+        while waiting and waiting[-1] < end:
+            best = sorted([*best, waiting.pop()], key=lambda start: readings[start].cost - 2 * start)[:2]
+        yield from ((start, end) for start in best)

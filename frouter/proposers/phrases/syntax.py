@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from frouter.language.text import (
-    OPENING_MARKS,
-    QUESTION_MARKS,
-    QUESTION_PARTICLES,
-    asks,
-    fold,
-    without_ending,
-)
+from frouter.language import asks
+from frouter.language.words import BLANKS, QUESTION_MARKS, QUESTION_PARTICLES
+from frouter.proposers.phrases.message import PAUSE, comparable
 from frouter.text import Json, as_text
 from frouter.tools.schema_syntax import resolve, type_names
 
@@ -19,52 +15,56 @@ MAX_NESTING = 20
 
 _TOKEN = re.compile(r"(?P<text>(?:\\.|[^][(){}|\\])+)|\{(?P<slot>[^{}]*)\}|.", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_GAPS = re.compile(f"((?:{PAUSE})+)")
 _JOINER = re.compile(r"(?<=\w)[_-](?=\w)")
 _CLOSERS = {"(": ")", "[": "]"}
-_BOOLEANS = (("true", True), ("on", True), ("yes", True), ("false", False), ("off", False), ("no", False))
+_BOOLEANS = (("on", True), ("off", False), ("true", True), ("false", False), ("yes", True), ("no", False))
 
 
 class BadPhrase(ValueError):
     """The cause and the remedy, worded to follow the phrase itself."""
 
 
+@dataclass(eq=False)
 class Space:
     """A boundary between words."""
 
+    written: str
 
+
+@dataclass(eq=False)
 class Words:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    written: str
+    text: str
 
 
+@dataclass(eq=False)
 class Choice:
-    def __init__(self, branches: list[list["Part"]]) -> None:
-        self.branches = branches
+    branches: list[list["Part"]]
 
 
+@dataclass(eq=False)
 class Slot:
     name: str
+    schema: Json
 
 
+@dataclass(eq=False)
 class Listed(Slot):
-    def __init__(self, name: str, spellings: list[tuple[str, Any]]) -> None:
-        self.name = name
-        self.spellings = spellings
+    spellings: list[tuple[str, Any]]
 
 
+@dataclass(eq=False)
 class Number(Slot):
-    def __init__(self, name: str, is_whole: bool) -> None:
-        self.name = name
-        self.is_whole = is_whole
+    is_whole: bool
 
 
+@dataclass(eq=False)
 class Text(Slot):
-    def __init__(self, name: str, pattern: str | None, is_open_ended: bool, is_attached: bool) -> None:
-        self.name = name
-        self.pattern = pattern
-        self.is_open_ended = is_open_ended
-        self.is_attached = is_attached
-        """It touches the phrase's own words, as in `eth{port}`, so it may be only part of a word."""
+    pattern: str | None
+    is_open_ended: bool
+    is_attached: bool
+    """It touches the phrase's own words, as in `eth{port}`, so it may be only part of a word."""
 
 
 Part = Space | Words | Choice | Listed | Number | Text
@@ -73,13 +73,13 @@ Part = Space | Words | Choice | Listed | Number | Text
 def parse_phrase(say: str, parameters: Json) -> tuple[list[Part], bool]:
     """The parts, and whether the phrase is written with a question mark."""
     say = say.strip()
-    body = without_ending(say)
+    body = say.rstrip(BLANKS)
     is_question = say.startswith("¿") or asks(say[len(body) :])
     if body != say and (len(body) - len(body.rstrip("\\"))) % 2:
         body = body[:-1]  # It escaped the final mark.
-    parts = _parse(body.lstrip(OPENING_MARKS), parameters)
+    parts = _parse(body, parameters)
     if is_question:
-        particles: list[list[Part]] = [[Words(particle)] for particle in QUESTION_PARTICLES]
+        particles: list[list[Part]] = [[Words("", particle)] for particle in QUESTION_PARTICLES]
         parts.append(Choice([*particles, []]))
     return parts, is_question
 
@@ -90,7 +90,7 @@ def _parse(body: str, parameters: Json) -> list[Part]:
         opener, group = groups[-1]
         branch, symbol = group.branches[-1], token[0]
         if token["text"]:
-            branch += _words(_ESCAPE.sub(r"\1", symbol))
+            branch += _words(_ESCAPE.sub(r"\1", symbol), body.startswith("{", token.end()))
         elif token["slot"] is not None:
             beside = body[: token.start()][-1:] + body[token.end() :][:1]
             branch.append(_slot(token["slot"], parameters, is_attached=any(map(str.isalnum, beside))))
@@ -116,13 +116,15 @@ def _parse(body: str, parameters: Json) -> list[Part]:
     return group.branches[0]
 
 
-def _words(text: str) -> Iterator[Part]:
-    if text[0].isspace():
-        yield Space()
-    if folded := fold(text):
-        yield Words(folded)
-        if text[-1].isspace():
-            yield Space()
+def _words(text: str, is_before_slot: bool) -> Iterator[Part]:
+    mark = text[-1] if is_before_slot and text[-1] in ".:;!" else ""  # No pause, in `{hour}:{minute}`.
+    for index, piece in enumerate(_GAPS.split(text.removesuffix(mark))):
+        if index % 2:
+            yield Space(piece)
+        elif folded := comparable(piece):
+            yield Words(piece, folded)
+    if mark:
+        yield Words(mark, mark)
 
 
 def _slot(written: str, parameters: Json, is_attached: bool) -> Part:
@@ -136,14 +138,14 @@ def _slot(written: str, parameters: Json, is_attached: bool) -> Part:
         types = type_names(schema) or ["string"]
         if "const" in schema or "enum" in schema:
             spellings = _spellings([schema["const"]] if "const" in schema else schema["enum"])
-            slots += [Listed(name, spellings)] if spellings else []
+            slots += [Listed(name, schema, spellings)] if spellings else []
             continue
         if "boolean" in types:
-            slots.append(Listed(name, list(_BOOLEANS)))
+            slots.append(Listed(name, schema, list(_BOOLEANS)))
         if "number" in types or "integer" in types:
-            slots.append(Number(name, is_whole="number" not in types))
+            slots.append(Number(name, schema, is_whole="number" not in types))
         if "string" in types:
-            slots.append(Text(name, schema.get("pattern"), is_open_ended, is_attached))
+            slots.append(Text(name, schema, schema.get("pattern"), is_open_ended, is_attached))
     if not slots:
         cause = f"has a slot for {name!r}, which is not a string, a number, a boolean or an enum"
         raise BadPhrase(f'{cause}; give its value in the phrase\'s "arguments"')
@@ -175,5 +177,7 @@ def _spellings(values: list[Any]) -> list[tuple[str, Any]]:
             spellings += [pair for pair in _BOOLEANS if pair[1] is value]
         elif isinstance(value, str | int | float):
             text = as_text(value)
-            spellings += [(fold(way), value) for way in {text, _JOINER.sub(" ", text)}]
-    return [(spelling, value) for spelling, value in spellings if without_ending(spelling)]
+            spellings += [
+                (comparable(way), value) for way in {text, _JOINER.sub(" ", text), _JOINER.sub("-", text)}
+            ]
+    return [(spelling, value) for spelling, value in spellings if spelling]
