@@ -6,8 +6,8 @@ import json
 from fake_model import calls
 from harness import user, wait_until
 
-from frouter.models.request import ChatRequest
-from frouter.routing.turn import read_turn
+from frouter.apis.chat import ChatRequest
+from frouter.routing.turn import Caller
 
 LAMP_ON = calls("lamp", on=True)
 RAN_LAMP = ['lamp {"on":true}']
@@ -34,8 +34,7 @@ BUSY = b'data: {"error":{"message":"busy"}}\n\n'
 
 def read(said, headers=None, caller="me", bypass=(), **body):
     messages = [user(said)] if isinstance(said, str) else said
-    request = ChatRequest(json.dumps({"messages": messages, **body}).encode())
-    return read_turn(request, headers or {}, caller, bypass)
+    return ChatRequest({"messages": messages, **body}).turn(headers or {}, Caller(caller), bypass)
 
 
 def queued(text):

@@ -77,10 +77,10 @@ def test_a_caller_is_a_configured_key_or_else_an_address():
         admit(KEYS, *who)
         for who in ((LAN, bearer("key-of-ann")), ("::1", bearer("key-of-ann")), (LAN, bearer("key-of-bob")))
     )
-    assert ann.name == ann_at_home.name != bob.name and "key-of-ann" not in ann.name
+    assert ann.id == ann_at_home.id != bob.id and "key-of-ann" not in ann.id
     assert (ann.is_owner, ann_at_home.is_owner) == (False, True)
     proxied = [admit({}, "::1", {**bearer("made"), "x-forwarded-for": f"192.0.2.{n}"}) for n in (1, 2)]
-    assert proxied[0].name != proxied[1].name and not proxied[0].is_owner
+    assert proxied[0].id != proxied[1].id and not proxied[0].is_owner
 
 
 def test_the_key_is_made_once_in_a_private_file(tmp_path):
@@ -184,4 +184,4 @@ def test_a_caller_sees_its_own_history_and_the_owner_sees_all(box):
 @pytest.mark.parametrize("header", FORWARDING_HEADERS)
 def test_a_forwarded_caller_is_never_taken_for_the_proxy_itself(header):
     direct = admit({}, "127.0.0.1", bearer("made"))
-    assert admit({}, "127.0.0.1", {**bearer("made"), header: ""}).name != direct.name
+    assert admit({}, "127.0.0.1", {**bearer("made"), header: ""}).id != direct.id

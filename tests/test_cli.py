@@ -294,7 +294,11 @@ def test_ask_confirms_on_the_terminal(box, typed, streams, runs):
     box.configure()
     with on_a_terminal(box, "ask", "reboot", **streams) as screen:
         screen.answer("> ", typed)
-        assert (screen.status(), len(box.runs), screen.text.count("reboot({})")) == (1 - runs, runs, 1)
+        assert (screen.status(), len(box.runs), screen.text.count("Shall I run reboot?")) == (
+            1 - runs,
+            runs,
+            1,
+        )
 
 
 @pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C"}, {"LC_ALL": "POSIX"}])

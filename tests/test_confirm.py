@@ -1,17 +1,15 @@
 """A round with a `confirm` tool waits for a plain yes from the same session."""
 
 import json
+import threading
+import time
 
 import pytest
 from fake_model import Says, calls, done
 from harness import FROUTERD, ROUTE, assistant, text_of, user, wait_until
-from scenes import SlowTool, answer_on, send
+from scenes import SlowTool, after, answer_on, report_in, send
 
-from frouter.models.answers import Call
-from frouter.models.request import ChatRequest
-from frouter.routing.confirm import Hold, is_no, is_yes
-from frouter.routing.errand import Errand
-from frouter.routing.turn import read_turn
+from frouter.language import Language
 
 DELAY = {"type": "object", "properties": {"minutes": {"type": "integer"}}}
 RAN = ['reboot {"minutes":5}']
@@ -28,20 +26,20 @@ def box(box, routing):
     "text", ["yes", "Yes.", " YES! ", "ok", "yes, please", "ｙｅｓ", "是", "好的。", "确认！"]
 )
 def test_a_plain_yes(text):
-    assert is_yes(text) and not is_no(text)
+    assert Language().is_yes(text) and not Language().is_no(text)
 
 
 @pytest.mark.parametrize(
     "text", ["yes?", "是吗", "是？", "yes but later", "no", "not yes", "不是", "yesterday", "", "."]
 )
 def test_anything_else_is_no_yes(text):
-    assert not is_yes(text)
+    assert not Language().is_yes(text)
 
 
 def test_the_whole_round_is_held_and_the_loop_resumes_on_yes(box, routing):
     routing.script(Says(calls=(("clock", {}), ("reboot", {"minutes": "5"}))), done("Going down."))
     question = text_of(box.start().chat("note the time and restart soon", "s"))
-    assert "clock({})" in question and 'reboot({"minutes":5})' in question
+    assert question == "Shall I run clock and reboot (minutes: 5)?"
     assert box.runs == []
     assert text_of(box.chat("yes", "s")) == "Going down."
     assert box.runs == ["clock {}", *RAN]
@@ -68,7 +66,7 @@ def test_a_confirmed_route_is_not_remembered(box, routing):
 def test_each_round_needs_its_own_yes(box, routing):
     routing.script(calls("reboot", minutes=5), "TASK_INCOMPLETE", calls("reboot", minutes=1))
     box.start().chat("restart twice", "s")
-    assert 'reboot({"minutes":1})' in text_of(box.chat("yes", "s"))
+    assert "reboot (minutes: 1)?" in text_of(box.chat("yes", "s"))
     assert box.runs == RAN
 
 
@@ -135,7 +133,7 @@ def test_a_question_that_never_arrived_cannot_be_confirmed(box, routing):
 
 def test_a_chinese_message_is_asked_in_chinese(box, routing):
     routing.script(calls("reboot", minutes=5), "TASK_COMPLETE")
-    assert "确认" in text_of(box.start().chat("五分钟后重启", "s"))
+    assert text_of(box.start().chat("五分钟后重启", "s")).endswith("吗？")
     box.chat("是的", "s")
     assert box.runs == RAN
 
@@ -162,11 +160,44 @@ def test_a_yes_answers_the_latest_question_and_not_an_unfinished_one(box):
     assert box.runs == ["slow {}", *RAN]
 
 
-def test_a_yes_that_was_sent_before_the_question_only_has_it_asked_again():
-    hold = Hold(Errand("restart"), [Call("reboot", {})], "Sure?", asked_at=100.0)
-    turn = read_turn(ChatRequest(json.dumps({"messages": [user("yes")]}).encode()), {}, "me", ())
-    assert hold.answered_by(turn, hold.asked_at - 1).confirmed == []
-    assert hold.answered_by(turn, hold.asked_at + 1).confirmed == [Call("reboot", {})]
+def test_a_yes_that_was_sent_before_the_question_only_has_it_asked_again(box, routing):
+    decided = threading.Event()
+    routing.script(after(decided, calls("reboot", minutes=5)))
+    command = send(box.start(), "restart", "s")
+    wait_until(lambda: routing.requests)
+    early = send(box, "yes", "s")
+    time.sleep(0.3)  # For it to arrive, which nothing outside shows.
+    decided.set()
+    assert (answer_on(command), box.runs) == (answer_on(early), [])
+
+
+def test_a_bypassed_message_in_between_drops_the_question(box):
+    question = text_of(box.start(bypass_patterns=["[job]"]).chat("reboot in 5", "s"))
+    box.chat("[job] shall it rhyme?", "s")
+    assert "nothing was run" in text_of(box.chat("yes", "s")).lower()
+    assert box.runs == []
+    box.chat("reboot in 5", "s")
+    box.chat("[job] name this chat", "s")
+    box.chat([user("reboot in 5"), assistant(question), user("yes")], "s")  # It was not in this chat.
+    assert box.runs == RAN
+
+
+@pytest.mark.parametrize("session", ["s", None])
+@pytest.mark.parametrize("between", ["restart", "message"])
+def test_whoever_answers_a_dropped_question_is_told_that_nothing_ran(box, upstream, session, between):
+    question = text_of(box.start().chat("reboot in 5", session))
+    history = [] if session else [user("reboot in 5"), assistant(question)]
+    box.restart() if between == "restart" else box.chat([*history, user("what?")], session)
+    assert "nothing was run" in text_of(box.chat([*history, user("yes")], session)).lower()
+    assert (box.runs, len(upstream.requests)) == ([], between == "message")
+
+
+def test_a_yes_to_something_else_tells_the_upstream_that_nothing_ran(box, upstream):
+    box.start().chat("reboot in 5", "s")
+    box.chat("what?", "s")
+    box.chat([user("what?"), assistant("Do you want a reboot?"), user("yes")], "s")
+    report = report_in(upstream.requests[-1].messages[-1]["content"])
+    assert report == {"ran": [], "not_run": [{"tool": "reboot", "arguments": {"minutes": 5}}]}
 
 
 def test_a_persons_other_chat_cannot_confirm(box):
@@ -183,7 +214,7 @@ def test_a_yes_does_not_cover_a_call_that_was_not_shown(box, routing):
     assert "wipe" not in text_of(box.start().chat("restart", "s"))
     box.tool("wipe", confirm=True)
     box.reload()
-    assert "wipe({})" in text_of(box.chat("yes", "s"))
+    assert "wipe" in text_of(box.chat("yes", "s"))
     assert box.runs == []
 
 

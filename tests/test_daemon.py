@@ -29,7 +29,7 @@ def is_listening(box):
 def test_term_stops_accepting_and_lets_a_running_request_finish(box):
     release = gated(box)
     box.configure()
-    with box.launch(command=lowered("server.daemon", DRAIN_S=60)).connect() as running:
+    with box.launch(command=lowered("server.daemon", DRAIN_S=60, SCRIPT_GRACE_S=60)).connect() as running:
         running.sendall(SLOW)
         wait_until(lambda: box.runs)
         box.process.terminate()
@@ -45,7 +45,7 @@ def test_term_stops_accepting_and_lets_a_running_request_finish(box):
 def test_stopping_ends_the_scripts_that_outlast_the_drain(box, number):
     box.tool("slow", "sleep 60 & echo $! > tmp; mv tmp child; wait", phrases=["slow"])
     box.configure()
-    with box.launch(command=lowered("server.daemon", DRAIN_S=0.1)).connect() as running:
+    with box.launch(command=lowered("server.daemon", SCRIPT_GRACE_S=0.1)).connect() as running:
         running.sendall(SLOW)
         wait_until((box.home / "child").exists)
         box.process.send_signal(number)
@@ -54,7 +54,7 @@ def test_stopping_ends_the_scripts_that_outlast_the_drain(box, number):
 
 
 def test_the_waits_of_a_stop_fit_in_procds_five_seconds():
-    assert daemon.DRAIN_S + daemon._LAST_WORDS_S + CLOSE_TIMEOUT_S < 5
+    assert daemon.DRAIN_S + CLOSE_TIMEOUT_S < 5
 
 
 def test_hup_brings_new_settings_and_tools_while_a_request_runs(box, upstream):
@@ -112,7 +112,7 @@ def test_many_reloads_drop_no_request_and_leak_nothing(box):
 
 SIGNAL_WHILE_BUILDING = """
 import os, frouter.server.daemon as daemon
-daemon.Shared = lambda config, real=daemon.Shared: os.kill(os.getpid(), {0}) or real(config)
+daemon.Lasting = lambda config, real=daemon.Lasting: os.kill(os.getpid(), {0}) or real(config)
 """
 SIGNAL_HELD_BACK = (
     "import os, signal; signal.pthread_sigmask(signal.SIG_BLOCK, [{0}]); os.kill(os.getpid(), {0})"

@@ -143,9 +143,7 @@ def test_a_forwarded_question_writes_state_only_when_it_changes_a_session(box):
 
 def test_a_bug_is_a_500_and_a_log_line_that_quote_nothing(box):
     box.configure()
-    box.launch(
-        command=patched("import frouter.server.endpoints as e; e.read_turn = lambda r, *_: int(r.raw)")
-    )
+    box.launch(command=patched("import frouter.server.endpoints as e; e.read_body = lambda raw: int(raw)"))
     response = box.chat("my diary")
     assert (response.status_code, response.headers["x-should-retry"]) == (500, "false")
     assert box.request_lines(1)[0]["status"] == "500"

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fake_model import Says, calls, done, error, hang
@@ -25,7 +26,6 @@ from scenes import (
     contents,
     drops,
     queued,
-    read,
     report_in,
     send,
     streams,
@@ -33,61 +33,38 @@ from scenes import (
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
-from frouter.net.watch import never
-from frouter.routing import handoff, retries
-from frouter.routing.errand import Errand
+from frouter.proposers.task import Doubt, Task
+from frouter.routing import handoff
 from frouter.tools.tool import Result
 
 LAMP_RAN = {"tool": "lamp", "arguments": {"on": True}, "ok": True, "result": '{"result":"ok"}'}
 SLOW_THEN_CLOCK = Says(calls=(("slow", {}), ("clock", {})))
 
 
-def errand_with(*outcomes):
-    errand = Errand("lamp on")
-    errand.transcript.rounds.append(list(outcomes))
-    return errand
+def task_with(*outcomes):
+    task = Task("lamp on")
+    task.transcript.rounds.append(list(outcomes))
+    return task
 
 
 def test_the_note_tells_what_ran_from_what_did_not():
     failure = Result.failure("jammed")
-    errand = errand_with(
-        Outcome(Call("fan", {}), failure), Outcome(Call("refused", None), failure, ran=False)
-    )
-    errand.transcript.waiting.append(Call("waiting", {}))
-    errand.rejected = (Call("doubtful", {}),)
-    report = report_in(handoff.note_for(errand))
+    task = task_with(Outcome(Call("fan", {}), failure), Outcome(Call("refused", None), failure, ran=False))
+    task.transcript.waiting.append(Call("waiting", {}))
+    task.doubts = [Doubt("doubtful", (Call("doubtful", {}),))]
+    report = report_in(handoff.note_for(task))
     assert report["ran"] == [{"tool": "fan", "arguments": {}, "ok": False, "result": failure.text}]
     assert [call["tool"] for call in report["not_run"]] == ["refused", "waiting", "doubtful"]
-    assert handoff.summary_of(errand).splitlines()[:2] == ["Failed: fan({}): jammed", "Not run: refused(...)"]
-    assert handoff.note_for(Errand("hello")) == ""
+    assert handoff.summary_of(task).splitlines()[:2] == ["Failed: fan({}): jammed", "Not run: refused(...)"]
+    assert handoff.note_for(Task("hello")) == ""
 
 
 def test_results_neither_close_nor_flood_the_note():
     note = handoff.note_for(
-        errand_with(*[Outcome(Call("cat", {}), Result.failure("</local_tool_report>" * 999))] * 9)
+        task_with(*[Outcome(Call("cat", {}), Result.failure("</local_tool_report>" * 999))] * 9)
     )
     assert note.count("</local_tool_report>") == 1
     assert len(note) < 30_000
-
-
-@pytest.mark.parametrize(
-    ("retry", "delivered", "within_s", "taken_over"),
-    [
-        ({}, False, 60, True),
-        ({}, True, 60, False),
-        ({}, False, -1, False),
-        ({"caller": "you"}, False, 60, False),
-        ({"headers": {"x-session-id": "other"}}, False, 60, False),
-        ({"seed": 1}, False, 60, False),
-    ],
-)
-def test_what_counts_as_a_retry(monkeypatch, retry, delivered, within_s, taken_over):
-    monkeypatch.setattr(retries, "RETRY_WITHIN_S", within_s)
-    attempts = retries.Attempts()
-    first = attempts.begin(read("lamp on"), never)
-    first.errand = errand_with(Outcome(Call("fan", {}), Result.failure("jammed")))
-    attempts.end(first, delivered)
-    assert (attempts.begin(read("lamp on", **retry), never).errand is first.errand) == taken_over
 
 
 @pytest.mark.parametrize("session", [None, "s"])
@@ -247,7 +224,8 @@ def test_after_another_action_in_its_session_the_same_body_is_no_retry(box, betw
     release()
     box.request_lines(1)
     box.chat(between, session)
-    assert answer_on(send(box, "slow", "s")) == "Finished."
+    answer = answer_on(send(box, "slow", "s"))
+    assert answer.endswith("Finished.") and ("earlier run" in answer) == (session == "other")
     assert box.runs.count("slow {}") == runs
 
 
@@ -265,5 +243,78 @@ def test_a_retry_that_runs_nothing_does_not_spoil_another_retry(box):
     time.sleep(0.3)  # For it to take over, which nothing outside shows.
     second.close()
     (box.home / "on").touch()
-    assert (answer_on(first_again), answer_on(send(box, "other", "s"))) == ("Finished.", "Other.")
+    assert answer_on(first_again).endswith("Finished.")
+    assert answer_on(send(box, "other", "s")) == "Other."
     assert box.runs.count("other {}") == 1
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+@pytest.mark.parametrize("is_one_tool", [True, False])
+def test_a_retry_never_passes_off_an_old_result_as_new(box, session, is_one_tool):
+    wait = f"until [ -e {box.home}/go ]; do sleep 0.02; done"
+    box.tool("heater", wait, phrases=["heater off", *["heater on"] * is_one_tool], reply="Switched.")
+    box.tool("other", phrases=["heater on"] * (not is_one_tool), reply="On.")
+    first = send(box.start(), "heater off", session)
+    wait_until(lambda: box.runs)
+    first.close()
+    (box.home / "go").touch()
+    box.request_lines(1)
+    box.chat("heater on", session and "another")
+    answer = text_of(box.chat("heater off", session))
+    assert (len(box.runs), "earlier run" in answer) == ((3, False) if is_one_tool else (2, True))
+
+
+def test_an_outdated_yes_has_the_question_asked_again(box):
+    box.tool(
+        "wipe",
+        f"until [ -e {box.home}/go ]; do sleep 0.02; done",
+        confirm=True,
+        phrases=["wipe"],
+        reply="Wiped.",
+    )
+    question = text_of(box.start().chat("wipe", "s"))
+    yes = send(box, "yes", "s")
+    wait_until(lambda: box.runs)
+    yes.close()
+    (box.home / "go").touch()
+    box.request_lines(2)
+    for said in ("wipe", "yes"):
+        box.chat(said, "another")
+    assert (text_of(box.chat("yes", "s")), len(box.runs)) == (question, 2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("moment", ["script", "wording", "upstream"])
+def test_a_stopping_daemon_answers_with_what_ran_and_logs_it(box, routing, upstream, moment, stream):
+    SlowTool(box)
+    routing.script(
+        *{"script": [SLOW_THEN_CLOCK], "wording": [calls("clock"), hang]}.get(
+            moment, [calls("clock"), HALF_DONE]
+        )
+    )
+    upstream.default = hang
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(box.start().chat, "go", stream=stream)
+        wait_until(
+            {"script": lambda: box.runs, "wording": lambda: routing.requests[1:]}.get(
+                moment, lambda: upstream.requests
+            )
+        )
+        box.process.terminate()
+        answer = text_of(asked.result())
+    told = (
+        ["Failed: slow({}): Cut short", "Not run: clock({})"] if moment == "script" else ["Done: clock({})"]
+    )
+    assert all(part in answer for part in [*told, "frouter is stopping"]), answer
+    assert box.process.wait(20) == 0
+    (line,) = box.request_lines(1)
+    assert (line["status"], line["why"], [line["tools"] + " {}"]) == ("200", "stopping", box.runs)
+    assert len(list((box.home / "state/history").iterdir())) == 1
+
+
+def test_a_stopping_daemon_has_a_request_retried_when_nothing_ran(box, routing):
+    routing.script(hang)
+    asked = send(box.start(), "lamp on")
+    wait_until(lambda: routing.requests)
+    box.process.terminate()
+    assert (asked.getresponse().status, box.runs) == (503, [])

@@ -90,7 +90,7 @@ def test_the_request_differs_only_in_model_and_key(box, upstream):
         f"{box.url}/chat/completions", sent.encode(), headers=headers | {"User-Agent": "app"}
     )
     (seen,) = upstream.requests
-    assert seen.raw == sent.replace("mine", "big").encode()
+    assert list(seen.body.items()) == list(json.loads(sent.replace("mine", "big")).items())
     assert (seen.headers["authorization"], seen.headers["user-agent"]) == ("Bearer upstream-secret", "app")
     assert not {"cookie", "x-openwebui-user-email"} & seen.headers.keys()
 

@@ -1,13 +1,17 @@
-"""The scanner of request bodies, held against `json.loads`."""
+"""Reading a chat request's body, and writing it again for the upstream."""
 
 import json
-import tracemalloc
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
-from frouter.models.request import MAX_DEPTH, MAX_MARKS, MAX_MEMBERS, MAX_MESSAGES, BadRequest, ChatRequest
+from frouter.apis.body import MAX_DEPTH, MAX_MARKS, BadRequest, read_body
+from frouter.apis.chat import ChatRequest
+from frouter.apis.request import MAX_MESSAGES
+from frouter.routing.handoff import Forward
+from frouter.routing.turn import Caller
+from frouter.state.sessions import Pending
 
 TEXT = st.text('a"\\,:]}{ \né\x85灯😀', max_size=6)
 VALUES = st.recursive(
@@ -36,13 +40,8 @@ def bodies(draw):
     ).encode()
 
 
-@given(bodies())
-@example('{"é":1,"\\u00c3\\u00a9":2,'.encode() + ONE + b"}")
-def test_it_reads_what_json_reads(raw):
-    request, body = ChatRequest(raw), json.loads(raw)
-    assert {name: request.field(name) for name in body} == body
-    read = [(role, request.message(n).text) for n, role in enumerate(request.roles)]
-    assert read == [(message["role"], message["content"]) for message in body["messages"]]
+def read(raw):
+    return ChatRequest(read_body(raw))
 
 
 @given(
@@ -61,40 +60,26 @@ def test_it_accepts_a_damaged_body_exactly_when_json_does(raw, at, dropped, adde
     except (ValueError, LookupError, TypeError):
         is_valid = False
     try:
-        assert ChatRequest(raw) and is_valid
+        assert read(raw) and is_valid
     except BadRequest:
         assert not is_valid
 
 
-@given(bodies())
-def test_a_rewrite_keeps_every_other_byte(raw):
-    request = ChatRequest(raw)
-    assert b"".join(request.rewrite({})) == raw
-    assert b"".join(request.rewrite({"model": [b'"big"']})) == raw.replace(b'"mine"', b'"big"')
-
-
 @given(bodies(), TEXT)
-def test_a_rewrite_adds_removes_and_edits(raw, note):
-    request, body, earlier = ChatRequest(raw), json.loads(raw), {"role": "user", "content": "é"}
-    messages = request.edit_message(len(request.roles) - 1, [earlier], note)
-    rewritten = b"".join(
-        request.rewrite({"model": None, "absent": None, "new": [b"1"], "messages": messages})
-    )
-    del body["model"]
-    body["messages"][-1]["content"] += f"\n\n{note}" if note else ""
-    body["messages"].insert(-1, earlier)
-    assert json.loads(rewritten) == {**body, "new": 1}
+def test_a_handoff_adds_its_turns_and_its_note_and_nothing_else(raw, note):
+    body = json.loads(raw)
+    body["messages"].append({"role": "user", "content": "now"})
+    request = ChatRequest(json.loads(json.dumps(body)))
+    assert request.forwarded(Forward()) == body
+    *earlier, _ = body["messages"]
+    added = [("user", "é"), ("assistant", "So."), ("user", f"now\n\n{note}" if note else "now")]
+    assert request.forwarded(Forward(note, inserted=[Pending("é", "So.", 0)])) == body | {
+        "messages": earlier + [{"role": role, "content": text} for role, text in added]
+    }
 
 
-def test_a_repeated_or_escaped_key_cannot_slip_past_a_rewrite():
-    request = ChatRequest(b'\xef\xbb\xbf{"model":"a","m\\u006fdel":"b",' + ONE + b"}")
-    assert b"".join(request.rewrite({"model": [b'"big"']})) == b'{"m\\u006fdel":"big",' + ONE + b"}"
-
-
-@pytest.mark.parametrize("written", ["café 灯", "caf\\u00e9 \\u706f", "caf\\u00e9 灯", "café \\u706f"])
-def test_the_text_of_a_large_message_is_read_however_it_is_escaped(written):
-    raw = f'{{"messages":[{{"role":"user","content":"{written}","images":["{"A" * 100_000}"]}}]}}'
-    assert ChatRequest(raw.encode()).message(0).text == "café 灯"
+def test_a_bom_is_skipped_and_a_repeated_key_is_sent_on_once():
+    assert read(b'\xef\xbb\xbf{"model":"a","m\\u006fdel":"b",' + ONE + b"}").body["model"] == "b"
 
 
 def nested(depth):
@@ -102,7 +87,7 @@ def nested(depth):
 
 
 def test_the_deepest_body_allowed_passes():
-    assert ChatRequest(b'{"a":%b,%b}' % (nested(MAX_DEPTH - 1), ONE)).has("a")
+    assert read(b'{"a":%b,%b}' % (nested(MAX_DEPTH - 1), ONE)).body["a"]
 
 
 REFUSED = {
@@ -116,9 +101,8 @@ REFUSED = {
     "odd content": (b'{"messages":[{"role":"user","content":1}]}', "content"),
     "deep": (b'{"a":%b,%b}' % (nested(MAX_DEPTH), ONE), "deeper"),
     "deep message": (b'{"messages":[{"role":"user","content":%b}]}' % nested(MAX_DEPTH - 2), "deeper"),
-    "bottomless": (b'{"a":%b}' % nested(50_000), "deeper"),
+    "bottomless": (b'{"a":%b}' % nested(50_000), "deep"),
     "many messages": (b'{"messages":[%b{"role":""}]}' % (b'{"role":""},' * MAX_MESSAGES), "over"),
-    "many keys": (b"{%b%b}" % (b"".join(b'"%d":1,' % n for n in range(MAX_MEMBERS)), ONE), "at most"),
     "many values": (b'{"a":[%b1],%b}' % (b"{}," * (MAX_MARKS // 2), ONE), "commas and brackets"),
 }
 
@@ -127,18 +111,10 @@ REFUSED = {
 def test_a_bad_body_is_refused_with_the_cause(case):
     raw, said = REFUSED[case]
     with pytest.raises(BadRequest, match=said):
-        ChatRequest(raw)
+        read(raw)
 
 
-def test_an_escaped_emoji_does_not_widen_a_huge_message():
-    text = f"é😀灯{'a' * 2**21}C:\\users”"
-    raw = json.dumps({"灯": "😀", "messages": [{"role": "user", "content": text}]}).encode()
-    tracemalloc.start()
-    request = ChatRequest(raw)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2.5 * len(raw)
-    read = request.message(0).text
-    assert (read[:9], read[-9:], request.field("灯")) == (text[:9], text[-9:], "😀")
-    with pytest.raises(BadRequest):
-        ChatRequest(raw.replace(b"u201d", b"u201x"))
+def test_of_a_huge_message_both_ends_are_read():
+    text = f"### Task:é😀{'a' * 2**21}</context>"
+    turn = ChatRequest({"messages": [{"role": "user", "content": text}]}).turn({}, Caller("me"), ())
+    assert (turn.skip, turn.text[:11], len(turn.text) < 2**16) == ("documents", text[:11], True)

@@ -2,11 +2,16 @@
 
 import http.client
 import json
+import os
+import shutil
 import threading
+import time
+from pathlib import Path
 
 import pytest
 from fake_model import calls, done, error, hang
-from harness import assistant, text_of, user, wait_until
+from harness import LAMP, assistant, text_of, user, wait_until
+from rig import patched
 from scenes import (
     CARRIER,
     CLIENT_ROUND,
@@ -95,15 +100,15 @@ def test_preserved_context_lasts_until_a_restart(box):
 
 
 def test_context_and_pending_turns_are_bounded(tmp_path):
-    store = sessions.Sessions(tmp_path, print)
+    store = sessions.SessionFiles(tmp_path, print)
     small, large = ([[user(f"{n}" * size)] for n in range(9)] for size in (1, 3000))
     assert store.new_context(small, "").turns == small[-sessions.MAX_CONTEXT_TURNS :]
     assert store.new_context(large, "").turns == large[-2:]
     for reply, kept in (("ok", sessions.MAX_PENDING_TURNS), ("x" * 50_000, 8)):
-        session = sessions.Session()
+        session = sessions.Stored()
         for n in range(50):
             session = session.with_pending(str(n), reply)
-        assert [int(said) for said, _ in session.pending] == list(range(50 - kept, 50))
+        assert [int(said) for said, _, _ in session.pending] == list(range(50 - kept, 50))
 
 
 def test_jobs_and_continuations_leave_the_session_alone(box):
@@ -131,10 +136,9 @@ def test_pending_turns_reach_the_upstream_once(box, upstream):
 
     for said in ("lamp on", "light", "lamp on"):
         command(box, said)
-    resent = [user(f"{STAMP}lamp on"), assistant("Done."), user("why?"), CARRIER]
+    resent = [user(f"{STAMP}light"), assistant("Done."), user("why?"), CARRIER]
     box.chat(resent, "s")
-    missing = [*TURN, user("light"), assistant("Done.")]
-    assert upstream.requests[-1].messages == [*resent[:2], *missing, *resent[2:]]
+    assert upstream.requests[-1].messages == [*resent[:2], *TURN, *resent[2:]]  # Not the one before "light".
 
 
 def test_without_an_id_a_conversation_is_known_by_its_history(box, upstream):
@@ -181,3 +185,67 @@ def test_one_sessions_requests_take_turns_and_hold_up_nobody_else(box, routing, 
     assert text_of(box.chat("meanwhile", "s")) == "From upstream."
     finish.set()
     assert answer_on(second) == "At last."
+
+
+def test_a_turn_that_was_edited_away_does_not_come_back(box):
+    command(box.start(), "lamp of")
+    command(box, "lamp on")
+    assert handed_off(box, [*TURN, user("why?")]) == ["lamp on", "Done.", "why?"]
+
+
+def test_inserted_turns_stay_for_the_clients_tool_loop(box):
+    command(box.start())
+    assert handed_off(box, "search") == ["lamp on", "Done.", "search"]
+    assert handed_off(box, [user("search"), *CLIENT_ROUND]) == ["lamp on", "Done.", "search", None, "found"]
+
+
+@pytest.mark.parametrize(
+    ("days", "idle_s", "is_sent"), [(0.9, 600, True), (1.1, 600, False), (2, 10**6, True)]
+)
+def test_pending_turns_lapse(box, days, idle_s, is_sent):
+    command(box.start(fr_context_history={"idle_s": idle_s}))
+    box.stop()
+    box.launch(command=patched(f"import time; time.time = lambda now=time.time: now() + {days} * 86400"))
+    assert ("lamp on" in handed_off(box)) == is_sent
+
+
+@pytest.mark.parametrize("days", [0, 400])
+def test_the_state_of_the_first_release_opens_whole(box, days):
+    shutil.copytree(Path(__file__).parent / "fixtures/state-format-1", box.home / "state")
+    for file in (box.home / "state/sessions").iterdir():
+        os.utime(file, (time.time() - days * 86400,) * 2)
+    stopped_at = json.loads(file.read_text())["data"]["context"]["wall"]
+    box.start(fr_context_history={"idle_s": 0 if days else 10**9})
+    entries = box.get("/v1/tool_history").json()["entries"]
+    assert [entry["user_message"] for entry in entries] == ["what time is it?", "lamp on"]
+    assert has_context(box, session="kitchen") == (not days and time.time() > stopped_at)
+    assert contents(box.upstream.requests[0]) == [*["lamp on", "The lamp is on."] * (not days), "retry"]
+    assert "damaged" not in box.stderr
+
+
+def test_polls_without_an_id_leave_no_files_and_evict_nobody(box):
+    box.tool("uptime", "echo $$", phrases=["uptime"], reply="Up for {result}.")
+    box.tool("wipe", confirm=True, phrases=["wipe"], reply="Wiped.")
+    box.tool("lamp", parameters=LAMP)
+    box.configure()
+    few = "import frouter.state.sessions as s, frouter.routing.sessions as m"
+    few += "; s.MAX_OPENINGS = m.MAX_IN_MEMORY = 8"
+    command(box.launch(command=patched(few)), session=None)
+    box.chat("wipe", "s")
+    saved = session_files(box)
+    for _ in range(30):
+        box.chat("uptime")
+    assert session_files(box) == saved
+    assert text_of(box.chat("yes", "s")) == "Wiped."
+    assert has_context(box, [*TURN, user("retry")], None)
+
+
+def test_forget_reaches_what_a_running_daemon_holds_in_memory(box, routing):
+    box.tool("wipe", confirm=True, phrases=["wipe"])
+    box.tool("lamp", parameters=LAMP)
+    command(box.start(), session=None)
+    box.chat("wipe", "s")
+    assert box.cli("forget", "sessions").returncode == 0
+    assert not has_context(box, [*TURN, user("retry")], None)
+    assert handed_off(box, [user("lamp on"), *CLIENT_ROUND], None)[0] == "lamp on"
+    assert (handed_off(box, "yes"), len(box.runs)) == (["yes"], 1)

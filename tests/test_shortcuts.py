@@ -1,5 +1,7 @@
 """Answers with no model call, or with fewer: phrases, remembered routes and reply templates."""
 
+import random
+
 import pytest
 from fake_model import Says, calls, done
 from harness import LAMP, ROUTE, text_of
@@ -98,11 +100,49 @@ def test_a_changed_result_is_worded_anew_by_the_model(box, routing):
     assert (box.runs, routing.requests[-1].messages[-1]["content"]) == (["gauge {}"] * 2, "2")
 
 
-def test_a_changed_result_goes_into_the_template(box, routing):
-    routing.script(calls("meter"), "TASK_COMPLETE")
+def test_a_changed_result_goes_into_the_template_and_is_judged_again(box, routing):
+    routing.script(calls("meter"), "TASK_COMPLETE", "TASK_COMPLETE")
     box.start().chat("reading?")
     (box.home / "level").write_text("2")
-    assert (text_of(box.chat("reading?")), len(routing.requests)) == ("It reads 2.", 2)
+    assert (text_of(box.chat("reading?")), len(routing.requests)) == ("It reads 2.", 3)
+
+
+def test_a_condition_that_was_false_when_it_was_learnt_is_acted_on_once_it_is_true(box, routing):
+    routing.script(
+        calls("meter"), "TASK_COMPLETE", "TASK_INCOMPLETE", calls("lamp", on=True), "TASK_COMPLETE"
+    )
+    box.start().chat("light the lamp if it reads over 25")
+    (box.home / "level").write_text("30")
+    assert box.chat("light the lamp if it reads over 25").ok
+    assert box.runs == ["meter {}", "meter {}", 'lamp {"on":true}']
+
+
+def test_a_message_that_stands_by_itself_is_remembered_in_any_context(box, routing):
+    known = {
+        "how full is it?": calls("gauge"),
+        "light up": calls("lamp", on=True),
+        "note tea": calls("note", text="tea"),
+    }
+
+    def obey(wire):
+        last = wire.seen.messages[-1]
+        return known.get(last["content"], "TASK_COMPLETE") if last["role"] == "user" else done()
+
+    routing.default = obey
+    box.start()
+    routes = [route_of(box.chat(said, "s")) for said in random.Random(1).choices(list(known), k=60)]
+    assert routes.count("memory") >= 52 and set(routes[-30:]) == {"memory"}
+
+
+@pytest.mark.parametrize("follow_up", ["again", "ancora", "the other way"])
+def test_a_follow_up_never_replays_from_another_context(box, routing, follow_up):
+    box.start()
+    for session in "abc":  # Also when it has meant the same several times.
+        routing.script(calls("lamp", on=True), "TASK_COMPLETE")
+        box.chat("Lamp on" + "!" * "abc".index(session), session)
+        box.chat(follow_up, session)
+    box.chat("lamp off", "d")
+    assert route_of(box.chat(follow_up, "d")) == "upstream"
 
 
 def test_a_later_step_is_replayed_only_after_the_same_results(box, routing):

@@ -100,16 +100,16 @@ def test_history_keeps_the_newest_across_restarts_though_the_clock_steps_back(tm
 
 def test_sessions_are_capped(tmp_path, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
-    kept = sessions.Sessions(tmp_path, print)
+    kept = sessions.SessionFiles(tmp_path, print)
     for key in "abc":
         kept.update(key, lambda session: session.with_pending("lamp on", "Done."))
-    assert [key for key in "abc" if kept.load(key)] == ["b", "c"]
+    assert [key for key in "abc" if kept.load(key).pending] == ["b", "c"]
 
 
 @pytest.mark.parametrize("step", [-(10**8), 10**8])
 def test_a_stepped_clock_lapses_context_only_across_a_restart(tmp_path, monkeypatch, step):
-    kept, now = sessions.Sessions(tmp_path, print), time.time()
+    kept, now = sessions.SessionFiles(tmp_path, print), time.time()
     context = kept.new_context([[{}]], "small")
     monkeypatch.setattr(time, "time", lambda: now + step)
     assert kept.is_live(context, 600, preserve=False)
-    assert not sessions.Sessions(tmp_path, print).is_live(context, 600, preserve=False)
+    assert not sessions.SessionFiles(tmp_path, print).is_live(context, 600, preserve=False)

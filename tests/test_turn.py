@@ -19,7 +19,7 @@ from scenes import (
     read,
 )
 
-from frouter.apis.markers import Kind
+from frouter.routing.turn import Kind
 
 METADATA = 'Conversation info (untrusted metadata):\n{"sender":"kim"}\n\n'
 FENCED = '\n```json\n{\n  "sender": "kim"\n}\n```\n\n'
@@ -123,11 +123,10 @@ def test_continuations(rest):
         ([user(queued("lamp on")), user(NO_ANSWER)], "lamp on"),
     ],
 )
-def test_a_rewritten_retry_is_about_one_message_of_one_owner(said, original):
+def test_a_rewritten_retry_is_about_one_message(said, original):
     turn = read(said)
     assert turn.kind is Kind.RETRY
-    assert [text for text in {original, "lamp on", "on"} if turn.retries(("me", None), text)] == [original]
-    assert not turn.retries(("you", None), original) and not turn.retries(("me", "other"), original)
+    assert turn.about == original
 
 
 @pytest.mark.parametrize(

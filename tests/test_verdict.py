@@ -3,7 +3,8 @@ import pytest
 from frouter.loop import Outcome
 from frouter.models.answers import Call
 from frouter.proposers.model.repeats import without_repeats
-from frouter.proposers.model.verdict import Verdict, has_open_failure, read_verdict, split_verdict
+from frouter.proposers.model.verdict import Verdict, read_verdict, split_verdict
+from frouter.proposers.task import Task
 from frouter.tools.tool import Result
 
 COMPLETE, INCOMPLETE, UNCLEAR = Verdict
@@ -67,7 +68,9 @@ def rounds_of(text):
     ],
 )
 def test_which_failures_were_made_good(rounds, is_open):
-    assert has_open_failure(rounds_of(rounds), {"a", "b"}) is is_open
+    task = Task("")
+    task.tools, task.transcript.rounds = dict.fromkeys("ab"), rounds_of(rounds)
+    assert task.has_open_failure() is is_open
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,7 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
-
-class Kind(Enum):
-    HUMAN = "a fresh message from a person"
-    CONTINUATION = "the client's own tool loop going on"
-    BACKGROUND = "a job that the client made up"
-    RETRY = "an earlier message, rewritten after a failure"
+from frouter.routing.turn import Kind
 
 
 class Place(Enum):

@@ -4,68 +4,37 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from frouter.app import App
 from frouter.cli import local
 from frouter.cli.home import load_config, nearest_existing
 from frouter.cli.output import show, show_json, to_stderr
 from frouter.config import Config
-from frouter.models.endpoint import complaint_in
-from frouter.models.relay import complaint_within, words_in
-from frouter.routing import confirm
-from frouter.routing.router import Decision
-from frouter.server.chat import Chat
-from frouter.server.service import Service
-from frouter.text import Json, parse_or_none, printable
+from frouter.models.relay import CHAT, words_in
+from frouter.net.transport import TransportError
+from frouter.net.watch import never
+from frouter.routing.exchange import Answer, Exchange
+from frouter.text import Json, printable
 
-_UNANSWERED = ("confirm", "cancelled", "too-late", "no-upstream", "upstream-failed")
+_UNANSWERED = ("confirm", "cancelled", "too-late", "no-upstream", "tool-failed")
+_ERROR_BYTES = 2**20
 
 
-class Terminal:
-    """Stands where an HTTP client would, and prints the answer's words as they come."""
-
-    address = "cli"
+class Reply:
+    """Its words are printed as they come."""
 
     def __init__(self, echo: bool) -> None:
         self.text = ""
         self.error: str | None = None
         self.echo = echo
-        self._status = 200
-        self._is_stream = False
-        self._unread = b""
 
-    def gone(self) -> bool:
-        return False
-
-    def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None:
-        self._status = status
-        self._is_stream = any(value.startswith("text/event-stream") for value in headers.values())
-
-    def write(self, data: bytes) -> None:
-        self._unread += data
-        if self._is_stream:
-            events, _, self._unread = self._unread.replace(b"\r\n", b"\n").rpartition(b"\n\n")
-            self._read(events)
-
-    def end(self) -> None:
-        self._read(self._unread)
-        if self._status != 200:
-            complaint = self.error or complaint_in(parse_or_none(self._unread))
-            self.error = f"{complaint or 'the upstream failed; run `frouterd check`'} (HTTP {self._status})"
-        if self.echo and self.text:
-            show("")
-
-    def abort(self) -> None:
-        self.error = "the upstream's answer was cut off; try again"
-
-    def _read(self, body: bytes) -> None:
-        words = words_in(body, self._is_stream)
+    def add(self, words: str) -> None:
         self.text += words
-        self.error = self.error or complaint_within(body, self._is_stream)
         if self.echo:
             show(words, end="")
 
@@ -73,28 +42,29 @@ class Terminal:
 def run(options: argparse.Namespace) -> int:
     text = " ".join(options.text)
     messages = [{"role": "user", "content": text}]
-    with _opened(load_config(options, first_run=True)) as service:
-        local.prepare_for(text, service)
-        decision, terminal = _send(service, messages, echo=not options.json)
-        outcomes = decision.outcomes
-        while decision.why == "confirm" and (answer := _hear_answer(terminal)):
-            messages += [{"role": "assistant", "content": terminal.text}, {"role": "user", "content": answer}]
-            decision, terminal = _send(service, messages, echo=not options.json)
-            outcomes += decision.outcomes
+    with _opened(load_config(options, first_run=True)) as app:
+        local.prepare_for(text, app)
+        exchange = _send(app, messages, reply := Reply(echo=not options.json))
+        outcomes = exchange.outcomes
+        while exchange.why == "confirm" and (answer := _hear_answer(app, reply)):
+            messages += [{"role": "assistant", "content": reply.text}, {"role": "user", "content": answer}]
+            exchange = _send(app, messages, reply := Reply(reply.echo))
+            outcomes += exchange.outcomes
     if options.json:
         calls = [
-            {"name": o.call.name, "arguments": o.call.arguments, "ok": o.result.ok, "result": o.result.value}
-            for o in outcomes
+            {"name": call.name, "arguments": call.arguments, "ok": result.ok, "result": result.value}
+            for call, result, _ in outcomes
         ]
-        route = {"route": decision.route, "why": decision.why}
-        show_json({"reply": terminal.text, **route, "calls": calls, "error": terminal.error})
-    elif terminal.error or not terminal.text:
-        to_stderr(terminal.error or f"the answer is empty ({decision.why})")
-    return 1 if terminal.error or not terminal.text or decision.why in _UNANSWERED else 0
+        route = {"route": exchange.route, "why": exchange.why}
+        show_json({"reply": reply.text, **route, "calls": calls, "error": reply.error})
+    elif reply.error or not reply.text:
+        to_stderr(reply.error or f"the answer is empty ({exchange.why})")
+    is_unanswered = isinstance(exchange.action, Answer) and exchange.why in _UNANSWERED
+    return 1 if reply.error or not reply.text or is_unanswered else 0
 
 
 @contextmanager
-def _opened(config: Config) -> Iterator[Service]:
+def _opened(config: Config) -> Iterator[App]:
     # No message follows this one, so its context would only crowd out real sessions.
     config = replace(config, fr_context_history=replace(config.fr_context_history, enabled=False))
     owners = {nearest_existing(folder).stat().st_uid for folder in (config.state_dir, config.logs_dir)}
@@ -106,16 +76,46 @@ def _opened(config: Config) -> Iterator[Service]:
         yield stack.enter_context(local.opened(config, logs))
 
 
-def _send(service: Service, messages: list[Json], echo: bool) -> tuple[Decision, Terminal]:
-    terminal, turn = Terminal(echo), local.turn_of(messages, service.config)
-    return Chat(service, terminal, {}).answer(turn, time.monotonic()), terminal
+def _send(app: App, messages: list[Json], reply: Reply) -> Exchange:
+    started, status = time.monotonic(), 200
+    request, turn = local.read(messages, app.config)
+    with app.router.route(turn, never) as exchange:
+        if isinstance(action := exchange.action, Answer):
+            reply.add(action.text)
+        elif action is not None:
+            status = _ask_upstream(app, request.forwarded(action), reply)
+            if reply.error and not reply.text:
+                reply.add(action.summary)
+        exchange.delivered = True
+        app.log(exchange, "cli", (time.monotonic() - started) * 1000, status, reply.text)
+    if reply.echo and reply.text:
+        show("")
+    reply.error = reply.error and app.keys.redact(reply.error)
+    return exchange
 
 
-def _hear_answer(question: Terminal) -> str | None:
+def _ask_upstream(app: App, body: Json, reply: Reply) -> int:
+    if not app.upstreams:
+        reply.error = app.no_upstream
+        return 503
+    try:
+        with app.upstreams.open(CHAT, body, {}, never) as relayed:
+            for piece in relayed.pieces() if relayed.is_event_stream else [relayed.read(_ERROR_BYTES)]:
+                reply.add(words_in(piece, relayed.is_event_stream))
+    except TransportError as error:
+        reply.error = f"the upstream model failed ({error}); try again, or run `frouterd check`"
+        return 502
+    reply.error = relayed.complaint
+    if relayed.status != 200:
+        reply.error = f"{reply.error or 'the upstream failed; run `frouterd check`'} (HTTP {relayed.status})"
+    return relayed.status
+
+
+def _hear_answer(app: App, question: Reply) -> str | None:
     if not sys.stdin.isatty():
         to_stderr("not run, since a confirmation needs a terminal")
         return None
     if not (question.echo and sys.stdout.isatty()):
         print(printable(question.text, keep="\n"), file=sys.stderr)
     print("> ", end="", file=sys.stderr, flush=True)
-    return "yes" if confirm.is_yes(sys.stdin.readline()) else "no"
+    return "yes" if app.language.is_yes(sys.stdin.readline(), question.text) else "no"

@@ -4,13 +4,13 @@ import argparse
 import os
 from collections.abc import Iterator
 
+from frouter.app import App
 from frouter.cli import EXIT_CONFIG, check_models, check_tools, local
 from frouter.cli.findings import Finding
 from frouter.cli.home import load_config, nearest_existing
 from frouter.cli.output import show, show_json
 from frouter.config import Config
 from frouter.config.userfiles import ConfigError
-from frouter.server.service import Service
 
 
 def run(options: argparse.Namespace) -> int:
@@ -18,9 +18,9 @@ def run(options: argparse.Namespace) -> int:
     try:
         config = load_config(options)
         # The daemon's warnings are dropped, since each has a finding of its own.
-        with local.opened(config, local.Unlogged(config, lambda _: None)) as service:
-            for level, subject, message in _examine(service, options.offline):
-                findings.append(finding := Finding(level, subject, service.keys.redact(message)))
+        with local.opened(config, local.Unlogged(config, lambda _: None)) as app:
+            for level, subject, message in _examine(app, options.offline):
+                findings.append(finding := Finding(level, subject, app.keys.redact(message)))
                 if not options.json:
                     show(f"{level:8}{subject}: {finding.message}")
     except ConfigError as error:
@@ -34,16 +34,16 @@ def run(options: argparse.Namespace) -> int:
     return status or int(not passed)
 
 
-def _examine(service: Service, offline: bool) -> Iterator[Finding]:
-    yield from _settings(service.config)
+def _examine(app: App, offline: bool) -> Iterator[Finding]:
+    yield from _settings(app.config)
     if offline:
-        yield from check_tools.tools(service)
+        yield from check_tools.tools(app)
         return
-    local.connect(service)
-    yield from check_tools.tools(service)
-    yield from check_tools.mcp_servers(service)
-    yield from check_models.routing(service)
-    yield from check_models.upstreams(service.config)
+    local.connect(app)
+    yield from check_tools.tools(app)
+    yield from check_tools.mcp_servers(app)
+    yield from check_models.routing(app)
+    yield from check_models.upstreams(app.config)
 
 
 def _settings(config: Config) -> Iterator[Finding]:

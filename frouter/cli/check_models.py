@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from frouter.app import App
 from frouter.cli.findings import Finding
 from frouter.cli.local import waiting_for
 from frouter.config import Config, Model
@@ -11,8 +12,7 @@ from frouter.models.client import ModelClient, ModelError, Offer
 from frouter.net.watch import Watch, never
 from frouter.proposers.model.asking import RoutingModel
 from frouter.proposers.model.health import WARM_UP_LIMIT_S
-from frouter.routing.errand import Cost
-from frouter.server.service import Service
+from frouter.proposers.task import Cost
 from frouter.tools.tool import Result, Tool
 
 _UPSTREAM_LIMIT_S = 60.0
@@ -25,8 +25,8 @@ _TRIAL_TOOL = Tool(
 )
 
 
-def routing(service: Service) -> Iterator[Finding]:
-    config, own = service.config, service.router.kit.model
+def routing(app: App) -> Iterator[Finding]:
+    config, own = app.config, app.model
     if config.routing is None:
         yield Finding("warning", "routing", 'not set, so only phrases run tools; add "routing" for the rest')
         return

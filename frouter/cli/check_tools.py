@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from frouter.app import App
 from frouter.cli.findings import Finding
 from frouter.cli.output import counted
-from frouter.server.service import Service
 from frouter.text import encode
 from frouter.tools.scripts import BadScript, command_for
 from frouter.tools.tool import Tool
@@ -19,12 +19,10 @@ if TYPE_CHECKING:
 _BYTES_PER_TOKEN = 4
 
 
-def tools(service: Service) -> Iterator[Finding]:
-    config, catalog, kit = service.config, service.catalog, service.router.kit
-    phrases = counted(sum(len(tool.phrases) for tool in kit.tools.values()), "phrase")
-    yield Finding(
-        "ok", "tools", f"{counted(len(kit.tools), 'tool')} with {phrases}, {_cost(kit.tools.values())}"
-    )
+def tools(app: App) -> Iterator[Finding]:
+    config, catalog, loaded = app.config, app.catalog, app.router.tools
+    phrases = counted(sum(len(tool.phrases) for tool in loaded.values()), "phrase")
+    yield Finding("ok", "tools", f"{counted(len(loaded), 'tool')} with {phrases}, {_cost(loaded.values())}")
     if not (config.functions_file.exists() or config.mcp_servers):
         yield Finding("warning", "tools", f"{config.functions_file} does not exist; declare your tools there")
     for name in catalog.without_script:
@@ -32,26 +30,26 @@ def tools(service: Service) -> Iterator[Finding]:
             "FAILED", name, f"it has no script and is left out; write {config.scripts_dir / name}.sh"
         )
     for name, script in catalog.scripts.items():
-        if name in kit.tools and (problem := _script_problem(script)):
+        if name in loaded and (problem := _script_problem(script)):
             yield Finding("FAILED", name, problem)
-    for problem in (*catalog.unusable, *kit.problems):
+    for problem in (*catalog.unusable, *app.problems):
         yield Finding("FAILED", "tools", problem)
 
 
-def mcp_servers(service: Service) -> Iterator[Finding]:
-    offers = service.catalog.mcp.offers() if service.catalog.mcp else []
+def mcp_servers(app: App) -> Iterator[Finding]:
+    offers = app.catalog.mcp.offers() if app.catalog.mcp else []
     for offer in offers:
         subject = f"MCP server {offer.server}"
         if offer.problem:
             yield Finding("FAILED", subject, offer.problem)
             continue
-        yield Finding("ok", subject, _listing(offer, service.router.kit.tools))
+        yield Finding("ok", subject, _listing(offer, app.router.tools))
         for name in offer.missing:
             yield Finding("FAILED", subject, f'it offers no {name}; correct or remove that in "tools"')
         for remark in offer.left_out:
             yield Finding("warning", subject, f"it {remark}")
     if not any(offer.problem for offer in offers):
-        for name in service.catalog.awaited():
+        for name in app.catalog.awaited():
             remedy = 'correct it in functions.jsonl, or add the tool to the server\'s "tools"'
             yield Finding("FAILED", name, f"no chosen MCP tool has this name; {remedy}")
 

@@ -7,15 +7,16 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from frouter.app import App
 from frouter.cli import local, scoring
 from frouter.cli.home import load_config
 from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
 from frouter.cli.stats import percentile
+from frouter.config import RouteMemory
 from frouter.config.userfiles import ConfigError
 from frouter.loop import valid_calls
 from frouter.models.answers import Call, Completion
-from frouter.routing.kit import Kit
 from frouter.text import Json, printable
 
 _MODEL_FAILURES = ("routing-error", "routing-timeout")
@@ -33,28 +34,26 @@ class Trial:
 
 
 def run(options: argparse.Namespace) -> int:
-    config = load_config(options)
-    with local.opened(config, local.Unlogged(config)) as service:
-        local.connect(service)
-        # Without remembered routes, since these are the figures for a first time.
-        tools, warn = service.router.kit.tools, service.logs.warn
-        kit = Kit(config, service.keys, tools, None, warn)
-        lenient = Kit(
-            replace(config, routing_confidence=scoring.THRESHOLDS[0]), service.keys, tools, None, warn
-        )
+    # Without remembered routes, since these are the figures for a first time.
+    config = replace(load_config(options), route_memory=RouteMemory(enabled=False))
+    loose, logs = replace(config, routing_confidence=scoring.THRESHOLDS[0]), local.Unlogged(config)
+    with local.opened(config, logs) as app, local.opened(loose, logs) as lenient:
+        local.connect(app)
+        local.connect(lenient)
+        tools = app.router.tools
         try:
             cases = scoring.read_cases(Path(options.file), tools)
         except ConfigError as error:  # The config is fine, so its exit status would mislead.
             raise Failure(str(error)) from None
-        if (silence := local.warm_up(kit)) and silence.status is None:
+        if (silence := local.warm_up(app)) and silence.status is None:
             raise Failure(f"the routing model does not answer ({silence}); run `frouterd check`")
         local.warm_up(lenient)
         trials, unguarded = [], []
         for number, case in enumerate(cases, 1):
-            trials.append(trial := _try(kit, case))
+            trials.append(trial := _try(app, case))
             _show_progress(number, len(cases))
             if lenient.model and lenient.model.reports_confidence:
-                unguarded.append(_try(lenient, case) if _hides_something(trial, kit) else trial)
+                unguarded.append(_try(lenient, case) if _hides_something(trial, app) else trial)
     report = _report(trials, unguarded)
     if options.json:
         show_json(report)
@@ -67,20 +66,20 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _try(kit: Kit, case: Case) -> Trial:
+def _try(app: App, case: Case) -> Trial:
     started = time.monotonic()
-    errand, step = local.first_step(kit, case.say)
+    task, step = local.first_step(app, case.say)
     seconds = time.monotonic() - started
-    calls = valid_calls(step.calls if isinstance(step, Completion) else (), kit.tools)
-    grade = scoring.grade(case, calls, kit.tools)
-    invented = scoring.invented(case, calls, kit.tools) if grade == RIGHT else []
-    why = errand.route if isinstance(step, Completion) else step.why
-    return Trial(case, calls, why, errand.confidence, seconds, grade, invented)
+    calls = valid_calls(step.calls if isinstance(step, Completion) else (), app.router.tools)
+    grade = scoring.grade(case, calls, app.router.tools)
+    invented = scoring.invented(case, calls, app.router.tools) if grade == RIGHT else []
+    why = task.route if isinstance(step, Completion) else step.why
+    return Trial(case, calls, why, task.confidence, seconds, grade, invented)
 
 
-def _hides_something(trial: Trial, kit: Kit) -> bool:
+def _hides_something(trial: Trial, app: App) -> bool:
     """Whether another threshold could have led to something that this trial does not show."""
-    if not kit.config.routing_confidence:
+    if not app.config.routing_confidence:
         return trial.why == "function"
     return trial.why == "doubtful" and (trial.confidence or 0) >= scoring.THRESHOLDS[0]
 

@@ -2,12 +2,12 @@
 
 import argparse
 
+from frouter.app import App
 from frouter.cli import local
 from frouter.cli.home import load_config
 from frouter.cli.output import show, show_json
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
-from frouter.routing.kit import Kit
 from frouter.text import Json
 
 _REASONS = {
@@ -26,34 +26,33 @@ _REASONS = {
 
 def run(options: argparse.Namespace) -> int:
     config, text = load_config(options), " ".join(options.text)
-    with local.opened(config, local.Unlogged(config)) as service:
-        local.prepare_for(text, service)
-        kit = service.router.kit
-        errand, step = local.first_step(kit, text)
+    with local.opened(config, local.Unlogged(config)) as app:
+        local.prepare_for(text, app)
+        task, step = local.first_step(app, text)
     proposed = isinstance(step, Completion)
-    why = errand.route if isinstance(step, Completion) else step.why
-    calls = step.calls if isinstance(step, Completion) else errand.rejected
-    described = [_describe(call, kit) for call in calls]
-    route = errand.route if proposed or config.fr_completion_check.always_true else "upstream"
+    why = task.route if isinstance(step, Completion) else step.why
+    calls = step.calls if isinstance(step, Completion) else task.doubted
+    described = [_describe(call, app) for call in calls]
+    route = task.route if proposed or config.fr_completion_check.always_true else "upstream"
     reason = _REASONS.get(why, "a message of this kind is not routed")
     if options.json:
-        verdict = {"route": route, "why": why, "reason": reason, "confidence": errand.confidence}
+        verdict = {"route": route, "why": why, "reason": reason, "confidence": task.confidence}
         show_json(verdict | {"calls": [], "rejected": []} | {"calls" if proposed else "rejected": described})
         return 0
     show(f"route: {route}\nwhy:   {reason} ({why})")
-    if errand.confidence is not None:
-        show(f"sure:  {errand.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}")
+    if task.confidence is not None:
+        show(f"sure:  {task.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}")
     for call, about in zip(calls, described, strict=True):
         remark = about["refused"] or (about["confirm"] and "asks for confirmation") if proposed else "not run"
         show(f"call:  {call} - {remark}" if remark else f"call:  {call}")
     return 0
 
 
-def _describe(call: Call, kit: Kit) -> Json:
-    checked = validate(call, kit.tools)
+def _describe(call: Call, app: App) -> Json:
+    checked = validate(call, app.router.tools)
     return {
         "name": call.name,
         "arguments": call.arguments,
-        "confirm": call.name in kit.tools and bool(kit.tools[call.name].confirm),
+        "confirm": call.name in app.router.tools and bool(app.router.tools[call.name].confirm),
         "refused": None if isinstance(checked, Call) else checked.value["error"],
     }

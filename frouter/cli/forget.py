@@ -4,16 +4,19 @@ import argparse
 
 from frouter.cli.home import load_folders
 from frouter.cli.output import Failure, counted, show, show_json, to_stderr
+from frouter.server import control
 from frouter.state.store import ROUTES, SESSIONS, Store
 
 
 def run(options: argparse.Namespace) -> int:
-    state_dir = load_folders(options).state_dir
-    kinds = (ROUTES, SESSIONS) if options.what == "all" else (options.what,)
+    config = load_folders(options)
+    kinds = [ROUTES, SESSIONS] if options.what == "all" else [options.what]
     try:
-        counts = {kind: Store(state_dir / kind, 0, to_stderr).clear() for kind in kinds}
+        counts = {kind: Store(config.state_dir / kind, 0, to_stderr).clear() for kind in kinds}
     except OSError as error:
         raise Failure(f"{error.filename}: {error.strerror}; run this as the daemon's user") from None
+    if error_in_daemon := (control.tell(config.file, {"forget": kinds}) or {}).get("error"):
+        raise Failure(error_in_daemon)
     if options.json:
         show_json(counts)
     else:

@@ -3,26 +3,25 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from frouter.apis.chat import ChatRequest
+from frouter.app import App, Lasting
 from frouter.cli.output import to_stderr
 from frouter.config import Config
 from frouter.config.keys import Keys
+from frouter.models.answers import Completion
 from frouter.models.client import ModelError
-from frouter.models.request import ChatRequest
-from frouter.net.watch import Watch, never
+from frouter.net.watch import Watch
 from frouter.proposers.model.health import WARM_UP_LIMIT_S
-from frouter.routing.errand import Cost, Ending, Errand
-from frouter.routing.kit import Kit
-from frouter.routing.run import Run, Step
-from frouter.routing.turn import Turn, read_turn
-from frouter.server.service import Service, Shared
+from frouter.proposers.task import Ending, Proposer, Task
+from frouter.routing.turn import Caller, Turn
 from frouter.state.key_file import stored_key
 from frouter.state.logs import Logs, RequestRecord
-from frouter.text import Json, encode
+from frouter.text import Json
 
-CALLER = "command line"
+CALLER = Caller("command line")
 MCP_WAIT_S = 15.0
 _SILENCE_S = 3.0
 
@@ -45,45 +44,48 @@ class Unlogged(Logs):
 
 
 @contextmanager
-def opened(config: Config, logs: Logs | None = None) -> Iterator[Service]:
+def opened(config: Config, logs: Logs | None = None) -> Iterator[App]:
     """Without MCP tools until `connect`. Scripts and servers end with the command, also on a signal."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    service = Service(config, Shared(config, logs), stored_key(config))
-    service.logs.configure(config, service.keys)
+    app = App(config, Lasting(config, logs), stored_key(config))
+    app.logs.configure(config, app.keys)
     try:
-        yield service
+        yield app
     finally:
-        service.shared.processes.close()
-        service.close()
+        app.lasting.processes.close()
+        app.close()
 
 
-def connect(service: Service) -> None:
+def connect(app: App) -> None:
     with waiting_for("the MCP servers"):
-        service.start(keep_warm=False)
-        service.wait_for_tools(MCP_WAIT_S)
+        app.start(keep_warm=False)
+        app.wait_for_tools(MCP_WAIT_S)
 
 
-def warm_up(kit: Kit) -> ModelError | None:
+def warm_up(app: App) -> ModelError | None:
     """Reading the tools for the first time can take longer than a routing call may."""
     try:
-        if kit.model:
+        if app.model:
             with waiting_for("the routing model"):
-                kit.model.warm_up(Watch(WARM_UP_LIMIT_S))
+                app.model.warm_up(Watch(WARM_UP_LIMIT_S))
     except ModelError as error:
         return error
     return None
 
 
-def prepare_for(text: str, service: Service) -> None:
+def prepare_for(text: str, app: App) -> None:
     """Waits for no server or model that this message can do without."""
-    if service.router.kit.phrasebook.match(text):
-        return
-    connect(service)
-    kit = service.router.kit
-    if not (kit.phrasebook.match(text) or (kit.memory and kit.memory.recall(kit.memory.key(text, []), text))):
-        warm_up(kit)  # If it fails, the call that follows will say why.
+
+    def is_understood() -> bool:
+        instant = [proposer for proposer in app.router.proposers if proposer.is_instant]
+        return isinstance(first_step(app, text, instant)[1], Completion)
+
+    if not is_understood():
+        connect(app)
+        if not is_understood():
+            warm_up(app)  # If it fails, the call that follows will say why.
 
 
 @contextmanager
@@ -98,13 +100,12 @@ def waiting_for(what: str) -> Iterator[None]:
         notice.cancel()
 
 
-def turn_of(messages: list[Json], config: Config) -> Turn:
-    body = {"messages": messages, "stream": True}
-    return read_turn(ChatRequest(encode(body)), {}, CALLER, config.bypass_patterns)
+def read(messages: list[Json], config: Config) -> tuple[ChatRequest, Turn]:
+    request = ChatRequest({"messages": messages, "stream": True})
+    return request, request.turn({}, CALLER, config.bypass_patterns)
 
 
-def first_step(kit: Kit, text: str) -> tuple[Errand, Step]:
-    """What would be done first for a message that starts a session. No tool runs."""
-    turn = turn_of([{"role": "user", "content": text}], kit.config)
-    errand = Errand(turn.text)
-    return errand, Ending(turn.skip) if turn.skip else Run(kit, errand, Cost(), never).next_step()
+def first_step(
+    app: App, text: str, proposers: Sequence[Proposer] | None = None
+) -> tuple[Task, Completion | Ending]:
+    return app.router.preview(read([{"role": "user", "content": text}], app.config)[1], proposers)

@@ -1,88 +1,137 @@
-"""Remembered routes: the calls that once fulfilled a message, to be made again without the model."""
+"""Step 3: the calls that once fulfilled a message, made again without the model."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from frouter.language import Language, split
 from frouter.loop import Outcome
-from frouter.models.answers import Call
+from frouter.models.answers import Call, Completion
+from frouter.proposers.task import Ending, Proposal, Proposer, Task
 from frouter.state.store import Store
-from frouter.text import Json, dig, digest
-from frouter.tools.tool import Tool
+from frouter.text import Json, as_text, dig, digest, parse_or_none
 
 # Not the question mark, which can turn an order into a question, nor the dots of a path such as "..".
 _FINAL_MARK = re.compile(r"(?<=\w)[.!。！]$")
 _LONGEST_REPLY = 4000
+_STEM_CHARS = 5
+_FLAG_WORDS = {True: "true on", False: "false off"}
 
 
 class Route(NamedTuple):
-    steps: list[list[Json]]
+    steps: list[list[tuple[str, Json]]]
     results: list[str]
     """A digest for each step."""
     reply: str
     verbatim: list[str]
     """The words of the message that became arguments, whose case therefore counts."""
     was_guarded: bool
-
-    def calls(self, step: int) -> tuple[Call, ...]:
-        return tuple(Call(call["name"], call["arguments"]) for call in self.steps[step])
-
-    def went_the_same(self, rounds: Sequence[Sequence[Outcome]]) -> bool:
-        return [_results(outcomes) for outcomes in rounds] == self.results[: len(rounds)]
+    context: str | None
+    """The only context in which it holds. None for a message that stands by itself."""
+    after: str
+    """The calls of the turn before it."""
 
 
-class Memory:
-    def __init__(self, store: Store, tools: Mapping[str, Tool], setup: str) -> None:
+class Memory(Proposer):
+    route = "memory"
+
+    def __init__(self, store: Store, setup: str, language: Language, is_guarded: Callable[[], bool]) -> None:
         """`setup` names everything besides the conversation that the model's choice depended on."""
         self._store = store
-        self._tools = tools
         self._setup = setup
+        self._language = language
+        self._is_guarded = is_guarded
 
-    def key(self, text: str, context: Sequence[Json]) -> str:
-        said = [
-            (m["role"], m["content"], [call["function"] for call in m.get("tool_calls", ())]) for m in context
-        ]
-        return digest(self._setup, said, _FINAL_MARK.sub("", text.strip()).casefold())
-
-    def recall(self, key: str, text: str, is_guarded: bool = False) -> Route | None:
-        saved = self._store.get(key)
-        if saved is None:
+    def propose(self, task: Task) -> Proposal:
+        """Once a result differs, it is for the model to judge what is left to do."""
+        rounds = task.transcript.rounds
+        if rounds and (task.route != self.route or task.model_rounds):
             return None
-        route = Route(**saved)
-        if is_guarded and not route.was_guarded:
+        route = self._recall(task)
+        if route is None or list(map(_results, rounds)) != route.results[: len(rounds)]:
             return None
-        return route if route.verbatim == self._verbatim(text, route.steps) else None
+        if len(rounds) == len(route.steps):
+            return Ending("remembered", route.reply, complete=True)
+        return Completion(calls=tuple(Call(*call) for call in route.steps[len(rounds)]))
 
-    def remember(
-        self, key: str, text: str, rounds: Sequence[Sequence[Outcome]], reply: str, was_guarded: bool
-    ) -> None:
-        steps = [
-            [{"name": o.call.name, "arguments": o.call.arguments} for o in outcomes] for outcomes in rounds
-        ]
-        if len(reply) <= _LONGEST_REPLY:
-            self._store.put(
-                key,
-                Route(
-                    steps, list(map(_results, rounds)), reply, self._verbatim(text, steps), was_guarded
-                )._asdict(),
-            )
+    def ended(self, task: Task) -> None:
+        assert task.ending
+        outcomes, reply = task.transcript.outcomes, task.ending.reply or ""
+        if not outcomes or task.is_exact:
+            return
+        # Some servers refuse calls that they did not sign.
+        if not all(done.result.ok for done in outcomes) or task.ending.why == "routing-error":
+            self._store.delete(self._key(task))
+        elif task.ending.why == "complete" and not task.was_held and len(reply) <= _LONGEST_REPLY:
+            self._remember(task, reply)
 
-    def forget(self, key: str) -> None:
-        self._store.delete(key)
+    def _key(self, task: Task) -> str:
+        return digest(self._setup, _FINAL_MARK.sub("", task.text.strip()).casefold())
 
-    def _verbatim(self, text: str, steps: list[list[Json]]) -> list[str]:
-        pieces = {
-            piece
-            for step in steps
-            for call in step
-            for value in _free_text(call["arguments"], self._tools[call["name"]].parameters)
-            for piece in re.findall(r"\w+", value.casefold())
-        }
-        return [word for word in text.split() if any(piece in word.casefold() for piece in pieces)]
+    def _recall(self, task: Task) -> Route | None:
+        saved = self._store.get(self._key(task))
+        route = saved and Route(**saved)
+        if not route or (self._is_guarded() and not route.was_guarded):
+            return None
+        holds = route.context in (None, _said_in(task.context)) and route.verbatim == _verbatim(
+            task, route.steps
+        )
+        return route if holds else None
+
+    def _remember(self, task: Task, reply: str) -> None:
+        rounds, known = task.transcript.rounds, self._store.peek(self._key(task))
+        steps = [[(done.call.name, done.call.arguments or {}) for done in outcomes] for outcomes in rounds]
+        after = digest(list(_calls_in(task.context[-1:])))
+        same_elsewhere = bool(known) and digest(known["steps"]) == digest(steps) and known["after"] != after
+        context = None if self._stands_alone(task, steps[0], same_elsewhere) else _said_in(task.context)
+        results, verbatim = list(map(_results, rounds)), _verbatim(task, steps)
+        route = Route(steps, results, reply, verbatim, self._is_guarded(), context, after)
+        self._store.put(self._key(task), route._asdict())
+
+    def _stands_alone(self, task: Task, calls: list[tuple[str, Json]], same_elsewhere: bool) -> bool:
+        """Whether nothing in the calls can have come from the context, also in a language without a table."""
+        speech = self._language.read(task.text, trim=False)
+        if speech.has("reference"):
+            return False
+        if not task.context:
+            return True
+        said, numbers = _stems(task.text), {word.number for word in speech.words}
+
+        def is_stated(value: Any) -> bool:
+            if isinstance(value, bool):
+                return bool(said & _stems(_FLAG_WORDS[value]))
+            return value in numbers if isinstance(value, int | float) else _stems(as_text(value)) <= said
+
+        unstated = [item for _, arguments in calls for item in arguments.items() if not is_stated(item[1])]
+        earlier = [item for _, arguments in _calls_in(task.context) for item in arguments.items()]
+        if any(item in earlier or not isinstance(item[1], bool | str) for item in unstated):
+            return False
+        return same_elsewhere or (not unstated and all(_stems(name) <= said for name, _ in calls))
+
+
+def _stems(text: str) -> set[str]:
+    return {word.folded[:_STEM_CHARS] for word in split(text)}
+
+
+def _calls_in(context: Sequence[list[Json]]) -> Iterator[tuple[str, Json]]:
+    for message in (message for turn in context for message in turn):
+        for call in message.get("tool_calls", ()):
+            yield call["function"]["name"], parse_or_none(call["function"]["arguments"]) or {}
+
+
+def _said_in(context: Sequence[list[Json]]) -> str:
+    return digest([message["content"] for turn in context for message in turn], list(_calls_in(context)))
 
 
 def _results(outcomes: Sequence[Outcome]) -> str:
     return digest([(done.result.ok, done.result.text) for done in outcomes])
+
+
+def _verbatim(task: Task, steps: list[list[tuple[str, Json]]]) -> list[str]:
+    calls = [call for step in steps for call in step if call[0] in task.tools]
+    values = (value for name, given in calls for value in _free_text(given, task.tools[name].parameters))
+    pieces = {piece for value in values for piece in re.findall(r"\w+", value.casefold())}
+    return [word for word in task.text.split() if any(piece in word.casefold() for piece in pieces)]
 
 
 def _free_text(value: Any, schema: Any) -> Iterator[str]:

@@ -1,177 +1,168 @@
 """The router takes a `Turn` and decides: an `Answer` from here, or a `Forward` to the upstream."""
 
-import time
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from frouter.apis.markers import Kind
-from frouter.loop import Outcome
-from frouter.net.watch import HungUp
-from frouter.routing import confirm, handoff
-from frouter.routing.conversations import Conversations, Turnstiles
-from frouter.routing.errand import Cost, Ending, Errand
-from frouter.routing.handoff import Notes, Report
-from frouter.routing.kit import Kit
-from frouter.routing.retries import Attempt, Attempts
-from frouter.routing.run import NeedsConfirmation, Run
-from frouter.routing.turn import Turn
+from frouter.config import Config
+from frouter.config.keys import Keys
+from frouter.language import Language
+from frouter.models.answers import Call, Completion
+from frouter.net.watch import HungUp, never
+from frouter.proposers.task import Ending, Proposer, Task
+from frouter.routing import confirm, records
+from frouter.routing.exchange import Answer, Exchange
+from frouter.routing.handoff import Forward, forward_for
+from frouter.routing.session import Session
+from frouter.routing.sessions import Sessions
+from frouter.routing.steps import NeedsConfirmation, Runs, Steps, next_step
+from frouter.routing.turn import Kind, Turn
 from frouter.state.history import History
-from frouter.state.sessions import Session, Sessions
-from frouter.state.store import ROUTES, Store
-from frouter.text import clip
-
-_HISTORY_RESULT_CHARS = 2000
+from frouter.state.sessions import SessionFiles, Stored
+from frouter.tools.tool import Tool
 
 
-class Answer(NamedTuple):
-    text: str
-
-
-class Forward(NamedTuple):
-    pending: Sequence[list[str]] = ()
-    inserted: Sequence[list[str]] = ()
-    """The pending turns that the client did not resend."""
-    report: Report = Report()
-
-
-class Decision:
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self.action: Answer | Forward | None = None
-        """None when the client hung up first."""
-        self.route = "upstream"
-        self.why = turn.skip
-        self.session_name = turn.session_id or "-"
-        self.outcomes: list[Outcome] = []
-        self.cost = Cost()
-        self.attempt: Attempt | None = None
-
-
-class Ledger:
+class Past:
     """What the router knows from request to request. It outlives a reload."""
 
-    def __init__(self, state_dir: Path, max_routes: int, warn: Callable[[str], None]) -> None:
-        self.sessions = Sessions(state_dir, warn)
+    def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
+        self.sessions = Sessions(SessionFiles(state_dir, warn))
         self.history = History(state_dir, warn)
-        self.routes = Store(state_dir / ROUTES, max_routes, warn)
-        self.turnstiles = Turnstiles()
-        self.attempts = Attempts()
-        self.holds = confirm.Holds()
-        self.notes = Notes()
+        self.runs = Runs()
+        self.stopping = threading.Event()
 
 
 class Router:
-    """Call `route`, carry the decision out, and then always call `settle`."""
+    def __init__(
+        self,
+        config: Config,
+        keys: Keys,
+        language: Language,
+        tools: Mapping[str, Tool],
+        proposers: Sequence[Proposer],
+        past: Past,
+    ) -> None:
+        self.tools = tools
+        self.proposers = proposers
+        self._config = config
+        self._keys = keys
+        self._language = language
+        self._past = past
+        self._sessions = past.sessions
+        self._steps = Steps(proposers, config, keys, past.runs)
+        self._never_forwards = config.fr_completion_check.always_true
 
-    def __init__(self, kit: Kit, ledger: Ledger) -> None:
-        self.kit = kit
-        self._ledger = ledger
-        self._conversations = Conversations(ledger.sessions, kit.config)
-        self._never_forwards = kit.config.fr_completion_check.always_true
-
-    def route(self, turn: Turn, gone: Callable[[], bool]) -> Decision:
-        decision = Decision(turn)
-        try:
-            if turn.kind is Kind.HUMAN:
-                decision.attempt = self._ledger.attempts.begin(turn, gone)
-                with self._ledger.turnstiles.enter(turn, gone):
-                    self._take_turn(decision, decision.attempt, gone)
-            else:
-                self._pass_on(decision, gone)
-        except HungUp:
-            decision.why = "hung-up"
-        except BaseException:
-            self.settle(decision, delivered=False)
-            raise
-        return decision
-
-    def accepted(self, decision: Decision, forward: Forward) -> None:
-        """The upstream has taken the request, and with it the pending turns."""
-        self._conversations.clear_pending(decision.turn, forward.pending)
-
-    def settle(self, decision: Decision, delivered: bool) -> None:
-        if decision.attempt is None:
+    @contextmanager
+    def route(self, turn: Turn, gone: Callable[[], bool]) -> Iterator[Exchange]:
+        """Carry out the exchange's `action` inside the block, and set its `delivered`."""
+        exchange = Exchange(turn, gone)
+        if turn.kind is not Kind.HUMAN:
+            with suppress(HungUp):
+                self._pass_on(turn, exchange)
+            yield exchange
             return
-        errand = decision.attempt.errand
-        if errand and not delivered and isinstance(decision.action, Answer):
-            # Nobody can say yes to a question that never arrived.
-            self._ledger.holds.withdraw(decision.turn.key_after(decision.action.text), errand)
-        self._ledger.attempts.end(decision.attempt, delivered)
+        session = self._sessions.open(turn, exchange)
+        try:
+            with suppress(HungUp):
+                session.take_turn(exchange)
+                self._decide(turn, session, exchange)
+            session.end_turn(exchange)
+            yield exchange
+        finally:
+            if exchange.why == "confirm" and isinstance(exchange.action, Answer) and not exchange.delivered:
+                self._next_session(turn, exchange.action.text).withdraw(exchange.task)
+            session.settle(exchange)
+            self._sessions.release(session, turn)
 
-    def _pass_on(self, decision: Decision, gone: Callable[[], bool]) -> None:
-        """No session is read or changed for what a client does by itself."""
-        turn, report = decision.turn, Report()
-        if turn.kind is Kind.CONTINUATION:
-            report = self._ledger.notes.for_continuation(turn)
-        elif turn.kind is Kind.RETRY:
-            self._ledger.attempts.wait_for_original(turn, gone)
-            report = self._ledger.notes.for_retry(turn)
+    def accepted(self, turn: Turn, forward: Forward) -> None:
+        """The upstream has taken the request, and with it the pending turns."""
+        if forward.pending:
+            self._sessions.at(turn.session_key, turn).drop_pending(forward.pending)
+
+    def preview(
+        self, turn: Turn, proposers: Sequence[Proposer] | None = None
+    ) -> tuple[Task, Completion | Ending]:
+        """What would be done first for a message that starts a session. No tool runs and nothing is kept."""
+        task = Task(turn.text)
+        task.tools, task.language = self.tools, self._language
+        asked = self.proposers if proposers is None else proposers
+        return task, Ending(turn.skip) if turn.skip else next_step(task, asked)
+
+    def _pass_on(self, turn: Turn, exchange: Exchange) -> None:
+        """What a client does by itself leaves the session's context and pending turns alone."""
+        if turn.skip == "bypass-pattern":  # A person may have typed it.
+            self._sessions.at(turn.session_key, turn).was_interrupted = True
+        forward = Forward() if turn.about is None else self._sessions.handoff_for(turn, exchange.gone)
+        exchange.why = turn.skip
         if self._never_forwards:
-            decision.route, decision.action = "function", Answer(report.summary)
+            exchange.route, exchange.action = "function", Answer(forward.summary)
         else:
-            decision.action = Forward(report=report)
+            exchange.action = forward
 
-    def _take_turn(self, decision: Decision, attempt: Attempt, gone: Callable[[], bool]) -> None:
-        turn = decision.turn
-        session = self._conversations.open(turn)
-        decision.session_name = session.name
-        errand = self._errand_for(turn, session, attempt)
-        was_over = errand is attempt.errand and errand.ending is not None
-        attempt.errand = errand
+    def _decide(self, turn: Turn, session: Session, exchange: Exchange) -> None:
+        stored = session.load(turn, self._config)
+        exchange.session_name, retried = stored.name, exchange.task
+        task = exchange.task = self._task_for(turn, session, stored, exchange)
+        is_stale = task is retried and self._past.runs.since(task)
+        caveat = self._language.say("earlier_run", like=task.text) + " " if is_stale else ""
+        is_stored = task is retried and task.ending is not None and session.is_named
+        held: list[Call] = []
         ending = None
         try:
-            ending = Run(self.kit, errand, decision.cost, gone).finish()
+            ending = self._finish(turn, task, exchange)
         except NeedsConfirmation as needed:
-            errand.was_held = True
-            question = self.kit.keys.redact(confirm.question(errand, needed.calls))
-            hold = confirm.Hold(errand, needed.calls, question, time.monotonic(), confirm.last_answer(turn))
-            self._ledger.holds.put(turn.key_after(question), hold)
-            ending = Ending("confirm", question)
+            held, ending = (
+                needed.calls,
+                Ending("confirm", confirm.question_for(task, needed.calls, self._language)),
+            )
         finally:
-            self._record(decision, errand)
-            if turn.session_id:
-                self._ledger.attempts.overtake(attempt, any(done.ran for done in decision.outcomes))
-            # Also for a local answer: a rewritten retry shows that it was lost on the way.
-            report = Report(handoff.note_for(errand), handoff.summary_of(errand))
-            self._ledger.notes.keep(turn, report)
+            # Also for a local answer or none: a rewritten retry shows that it was lost on the way.
+            forward = forward_for(task, turn, stored.pending, caveat)
+            exchange.route, exchange.handoff = task.route, forward._replace(inserted=(), pending=())
             if ending is None:
-                decision.route = errand.route
-                self._conversations.clear_context(turn)
-        decision.why = ending.why
-        if ending.reply is None and not self._never_forwards:
-            self._conversations.clear_context(turn)
-            decision.action = Forward(session.pending, handoff.not_resent(session.pending, turn), report)
+                session.drop_context(self._config)
+        exchange.why = ending.why
+        if ending.reply is None and (ending.why == "stopping" or not self._never_forwards):
+            session.drop_context(self._config)
+            exchange.route, exchange.action = "upstream", forward
+            exchange.handoff = forward._replace(pending=())
             return
-        reply = self.kit.keys.redact(ending.reply or "")
-        decision.route, decision.action = errand.route, Answer(reply)
-        if not was_over:  # Or else the request that this one took over has saved it.
-            self._conversations.answered(turn, session, reply, errand if ending.complete else None)
+        reply = self._keys.redact(caveat + (ending.reply or ""))
+        exchange.action = Answer(reply)
+        if not is_stored:
+            question = confirm.as_asked(reply, held, turn) if held else None
+            session.answered(turn, stored, task, reply, question, self._config)
+        if held:
+            self._next_session(turn, reply).hold(task)
 
-    def _errand_for(self, turn: Turn, session: Session, attempt: Attempt) -> Errand:
-        # Whatever the next message says, it is the held round's only chance. The question comes before
-        # an unfinished request, since every "yes" can have the same body.
-        hold = self._ledger.holds.take(turn.session_key)
-        if errand := (hold and hold.answered_by(turn, attempt.arrived_at)) or attempt.errand:
-            return errand
-        earlier_turns = session.context.turns if session.context else []
-        return Errand(turn.text, earlier_turns, ending=Ending(turn.skip) if turn.skip else None)
+    def _task_for(self, turn: Turn, session: Session, stored: Stored, exchange: Exchange) -> Task:
+        context = stored.context.turns if stored.context else []
+        if retried := exchange.task:
+            session.held = None
+            is_outdated = retried.ran and retried.run_numbers.keys() <= self._past.runs.since(retried)
+            return Task(retried.text, retried.context) if is_outdated else retried
+        resumed = stored.question and confirm.resumed(
+            session, stored.question, turn, exchange, self._language
+        )
+        return resumed or Task(turn.text, context, Ending(turn.skip) if turn.skip else None)
 
-    def _record(self, decision: Decision, errand: Errand) -> None:
-        decision.outcomes = outcomes = errand.take_unreported()
-        if outcomes:
-            entry = {
-                "session_key": decision.session_name,
-                "user_message": errand.text,
-                "tool_calls": [{"name": o.call.name, "arguments": o.call.arguments} for o in outcomes],
-                "tool_results": [
-                    {
-                        "name": o.call.name,
-                        "ok": o.result.ok,
-                        "result": clip(o.result.text, _HISTORY_RESULT_CHARS),
-                    }
-                    for o in outcomes
-                ],
-                "tool_rounds": len(errand.transcript.rounds),
-            }
-            self._ledger.history.add(decision.turn.caller, entry)
+    def _finish(self, turn: Turn, task: Task, exchange: Exchange) -> Ending:
+        stopping, client_gone = self._past.stopping, exchange.gone
+        task.tools, task.language, task.cost = self.tools, self._language, exchange.cost
+        task.gone = lambda: stopping.is_set() or client_gone()
+        reported = len(task.transcript.outcomes)
+        try:
+            return self._steps.finish(task, exchange)
+        except HungUp:
+            if client_gone():
+                raise
+            return Ending("stopping")
+        finally:
+            task.gone = never
+            exchange.outcomes = task.transcript.outcomes[reported:]
+            if exchange.outcomes:
+                self._past.history.add(turn.caller.id, records.history_entry(task, exchange))
+
+    def _next_session(self, turn: Turn, reply: str) -> Session:
+        return self._sessions.keep(self._sessions.at(turn.key_after(reply), turn), turn)

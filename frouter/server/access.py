@@ -5,9 +5,9 @@ import ipaddress
 import socket
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 from frouter.config import Config
+from frouter.routing.turn import Caller
 from frouter.server.errors import HttpError
 from frouter.state.key_file import GeneratedKey
 from frouter.text import digest, utf8
@@ -27,12 +27,6 @@ _LONGEST_HOST = 300  # Above any real name. `parse_address` keeps what it is giv
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-class Caller(NamedTuple):
-    name: str
-    """Whose sessions, retries and history these are."""
-    is_owner: bool
-
-
 @lru_cache(maxsize=256)
 def parse_address(text: str) -> Address | None:
     try:
@@ -45,7 +39,7 @@ def parse_address(text: str) -> Address | None:
 class Access:
     def __init__(self, config: Config, generated: GeneratedKey | None) -> None:
         self._config = config
-        self._generated = generated
+        self.generated = generated
         self._keys = [generated.value] if generated else config.api_keys
         box = socket.gethostname().lower()
         names = {box, *(box.partition(".")[0] + suffix for suffix in _LAN_SUFFIXES)}
@@ -97,7 +91,7 @@ class Access:
             raise foreign_origin()
 
     def _key_needed(self) -> HttpError:
-        where = f"It is on the box, in {self._generated.place}" if self._generated else "Use one of api_keys"
+        where = f"It is on the box, in {self.generated.place}" if self.generated else "Use one of api_keys"
         message = f'A valid API key is needed, as "Authorization: Bearer KEY". {where}.'
         return HttpError(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
 

@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from frouter.net.watch import Expired, HungUp, Watch, WatchedReader
 from frouter.server import endpoints, framing
 from frouter.server.access import parse_address
+from frouter.server.endpoints import Endpoints
 from frouter.server.errors import HttpError
-from frouter.server.service import Service
 
 HEAD_S = 10.0
 BODY_S = 60.0
@@ -28,7 +28,7 @@ LINGER_S = 2.0
 class Server(ThreadingHTTPServer):
     """What connections have in common."""
 
-    admit: Callable[[], AbstractContextManager[Service]]
+    admit: Callable[[], AbstractContextManager[Endpoints]]
     warn: Callable[[str], None]
     budget: framing.Budget
     is_stopping: bool
@@ -77,8 +77,8 @@ class Connection(BaseHTTPRequestHandler):
     def _serve_request(self) -> None:
         try:
             self._read_head()
-            with self.server.admit() as service, self.server.budget.claim() as self._claim:
-                endpoints.dispatch(service, self)
+            with self.server.admit() as served, self.server.budget.claim() as self._claim:
+                served.dispatch(self)
         except Expired:
             endpoints.refuse(self, _too_slow(HEAD_S))
         except HttpError as error:

@@ -8,20 +8,26 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from frouter.app import App, Lasting
 from frouter.config import Config, load
 from frouter.config.userfiles import ConfigError
-from frouter.server.errors import HttpError
+from frouter.server import control
+from frouter.server.access import Access
+from frouter.server.endpoints import Endpoints
+from frouter.server.errors import stopping
 from frouter.server.heap import Heap
 from frouter.server.listener import Listener
-from frouter.server.service import Service, Shared
+from frouter.server.metrics import Metrics
 from frouter.state.key_file import generated_key
+from frouter.text import Json
 from frouter.version import VERSION
 
-DRAIN_S = 3.0  # procd kills after five, and the scripts and MCP servers still have to be ended.
-_LAST_WORDS_S = 0.2
+DRAIN_S = 3.0  # procd kills after five, and the MCP servers still have to be ended.
+SCRIPT_GRACE_S = 1.0
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
 _STACK_BYTES = 4 * 2**20  # With musl's 128 kB, deeply nested JSON would crash before a RecursionError.
@@ -39,10 +45,11 @@ class Daemon:
         self._signals = _queue_signals()  # First, since a small box takes seconds to start.
         self._heap = Heap()
         self._first_config = config
-        self._shared = Shared(config)
-        self._logs = self._shared.logs
-        self._service = self._build(config)
-        self._services = [self._service]  # With those that still finish their requests after a reload.
+        self._lasting = Lasting(config)
+        self._logs = self._lasting.logs
+        self._metrics = Metrics()
+        self._current = self._build(config)
+        self._serving = [self._current]  # With those that still finish their requests after a reload.
         self._swapping = threading.Lock()
         self._reloading = threading.Lock()
         try:
@@ -57,96 +64,115 @@ class Daemon:
 
     def run(self) -> None:
         threading.stack_size(_STACK_BYTES)
-        self._service.start(keep_warm=True)
-        self._logs.say(self._greeting())
-        _notify_systemd(b"READY=1")
+        self._current.app.start(keep_warm=True)
         with selectors.DefaultSelector() as ready:
-            ready.register(self._signals, selectors.EVENT_READ)
-            ready.register(self._listener, selectors.EVENT_READ)
+            ready.register(self._signals, selectors.EVENT_READ, self._take_signal)
+            ready.register(self._listener, selectors.EVENT_READ, self._listener.handle_request)
+            try:
+                orders = control.listen(self._first_config.file)
+                ready.register(orders, selectors.EVENT_READ, partial(self._take_order, orders))
+            except OSError as error:
+                self._logs.warn(f"`frouterd reload` and `forget` cannot reach this daemon ({error.strerror})")
+            self._logs.say(self._greeting())
+            _notify_systemd(b"READY=1")
             while not self._listener.is_stopping:
                 self._listener.close_turned_away()
                 self._heap.tidy_when_due()
                 for source, _ in ready.select(_QUIET_S):
-                    if source.fileobj is self._listener:
-                        self._listener.handle_request()
-                    elif os.read(self._signals, 1)[0] == signal.SIGHUP:
-                        threading.Thread(target=self._reload, name="reload", daemon=True).start()
-                    else:
-                        self._listener.is_stopping = True
+                    source.data()
         self._stop()
 
-    def _build(self, config: Config) -> Service:
+    def _build(self, config: Config) -> Endpoints:
         if config.api_keys and config.trusted_networks:
             self._logs.warn("trusted_networks has no effect while api_keys is set: every caller needs a key")
-        return Service(
-            config, self._shared, None if config.api_keys else generated_key(config, self._logs.warn)
-        )
+        generated = None if config.api_keys else generated_key(config, self._logs.warn)
+        return Endpoints(App(config, self._lasting, generated), Access(config, generated), self._metrics)
 
     def _greeting(self) -> str:
         host, port = self._first_config.listen_host.strip("[]"), self._listener.server_address[1]
-        key = self._service.generated_key
+        key = self._current.access.generated
         access = (
             f"callers from other machines need the key in {key.place}" if key else "every caller needs a key"
         )
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-        tools = len(self._service.router.kit.tools)
+        tools = len(self._current.app.router.tools)
         return f"frouter {VERSION} is listening on {url} with {tools} tools; {access}"
 
     @contextmanager
-    def _admit(self) -> Iterator[Service]:
+    def _admit(self) -> Iterator[Endpoints]:
         with ExitStack() as using:
             with self._swapping:
                 if self._listener.is_stopping:
-                    raise HttpError(
-                        503, "stopping", "frouter is stopping. Try again soon.", {"Retry-After": "5"}
-                    )
-                service = self._service
-                using.enter_context(service.in_use())
+                    raise stopping()
+                endpoints = self._current
+                using.enter_context(endpoints.in_use())
             using.callback(self._heap.note_use)
-            yield service
+            yield endpoints
+
+    def _take_signal(self) -> None:
+        if os.read(self._signals, 1)[0] == signal.SIGHUP:
+            self._in_background(self._reload)
+        else:
+            self._listener.is_stopping = True
+
+    def _take_order(self, orders: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            self._in_background(partial(control.obey, orders.accept()[0], self._carry_out))
+
+    def _in_background(self, work: Callable[[], object]) -> None:
+        try:
+            threading.Thread(target=work, name="control", daemon=True).start()
+        except RuntimeError as error:
+            self._logs.say(f"reload failed, so nothing has changed: {error}; raise the limit on threads")
+
+    def _carry_out(self, order: Json) -> Json:
+        self._lasting.forget(order["forget"])
+        return {}
 
     def _reload(self) -> None:
         with self._reloading:
             try:
                 new = self._build(load(self._first_config.file))
+                with self._swapping:
+                    if self._listener.is_stopping:
+                        return
+                    new.app.start(keep_warm=True)
+                    self._serving.append(new)
             except ConfigError as error:
                 self._logs.say(f"reload failed, so nothing has changed: {error}")
                 return
+            new.app.wait_for_tools(_MCP_HANDOVER_S)
             with self._swapping:
-                if self._listener.is_stopping:
-                    return
-                self._services.append(new)
-                new.start(keep_warm=True)
-            new.wait_for_tools(_MCP_HANDOVER_S)
-            with self._swapping:
-                old, self._service = self._service, new
+                old, self._current = self._current, new
             for name in _FIXED_AT_START:
-                if getattr(new.config, name) != getattr(self._first_config, name):
+                if getattr(new.app.config, name) != getattr(self._first_config, name):
                     self._logs.warn(f"the new {name} takes effect at the next restart")
-            self._logs.say(f"reloaded, with {len(new.router.kit.tools)} tools")
+            self._logs.say(f"reloaded, with {len(new.app.router.tools)} tools")
         old.wait_until_idle(None)
-        old.close()
+        old.app.close()
         with self._swapping:
-            self._services.remove(old)
+            self._serving.remove(old)
         self._heap.note_use()
 
     def _stop(self) -> None:
+        """No call starts and no model is awaited from here on, so each request tells what it has done."""
         _notify_systemd(b"STOPPING=1")
+        started = time.monotonic()
+        self._lasting.past.stopping.set()
         self._listener.socket.close()
         with self._swapping:
-            services = list(self._services)
-        _drain(services, DRAIN_S)
-        self._shared.processes.close()
-        _drain(services, _LAST_WORDS_S)
-        for service in services:
-            service.close()
+            serving = list(self._serving)
+        _drain(serving, started + SCRIPT_GRACE_S)
+        self._lasting.processes.close()
+        _drain(serving, started + DRAIN_S)
+        for endpoints in serving:
+            endpoints.app.close()
         self._logs.say("stopped")
 
 
-def _drain(services: list[Service], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    for service in services:
-        service.wait_until_idle(deadline - time.monotonic())
+def _drain(serving: list[Endpoints], deadline: float) -> None:
+    for endpoints in serving:
+        endpoints.wait_until_idle(deadline - time.monotonic())
 
 
 def _queue_signals() -> int:

@@ -2,126 +2,146 @@
 
 import math
 import re
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timezone
-from typing import Protocol
 from urllib.parse import parse_qsl, unquote
 
-from frouter.models.request import BadRequest, ChatRequest
+from frouter.apis.body import BadRequest, read_body
+from frouter.apis.chat import ChatRequest
+from frouter.apis.request import JSON_TYPE, ROUTER_MODEL, UPSTREAM_MODEL
+from frouter.app import App
 from frouter.net.watch import HungUp
-from frouter.routing.turn import UPSTREAM_MODEL, read_turn
-from frouter.server.access import Caller, foreign_origin
-from frouter.server.chat import HUNG_UP, Chat, Client
+from frouter.routing.turn import Caller
+from frouter.server.access import Access, foreign_origin
+from frouter.server.delivery import HUNG_UP, Client, Delivery
 from frouter.server.errors import HttpError, bad_request
-from frouter.server.replies import JSON_TYPE, ROUTER_MODEL
-from frouter.server.service import Service
+from frouter.server.metrics import Metrics
 from frouter.state.logs import RequestRecord
 from frouter.text import Json, encode
 
-_CHAT = "/chat/completions"
+_APIS = {api.dialect.path: api for api in (ChatRequest,)}
 _SCHEME_AND_HOST = re.compile(r"^https?://[^/]*")
 _MODELS = (ROUTER_MODEL, UPSTREAM_MODEL)
 _DEFAULT_HISTORY = 50
 
 
-class Request(Client, Protocol):
-    command: str
-    path: str
-    fields: dict[str, str]
-    """The headers, by lower-case name."""
-    extra_headers: dict[str, str]
-    """Added to whatever response follows."""
+class Endpoints:
+    """Those of one `App`. After a reload they finish the requests that they have begun."""
 
-    def read_body(self) -> bytes: ...
+    def __init__(self, app: App, access: Access, metrics: Metrics) -> None:
+        self.app = app
+        self.access = access
+        self._metrics = metrics
+        self._idle = threading.Condition()
+        self._requests = 0
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._idle:
+            self._requests += 1
+        try:
+            yield
+        finally:
+            with self._idle:
+                self._requests -= 1
+                self._idle.notify_all()
 
-def dispatch(service: Service, request: Request) -> None:
-    started = time.monotonic()
-    path, _, query = _SCHEME_AND_HOST.sub("", request.path).partition("?")
-    path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
-    request.extra_headers = service.access.cors_headers(request.fields)
+    def wait_until_idle(self, seconds: float | None) -> None:
+        with self._idle:
+            self._idle.wait_for(lambda: not self._requests, seconds)
 
-    def log_unanswered(why: str, status: int) -> None:
-        if path == _CHAT and request.command != "OPTIONS":
-            ms = (time.monotonic() - started) * 1000
-            service.report(RequestRecord(request.address, "refused", why, (), (), 0, ms, status))
+    def dispatch(self, client: Client) -> None:
+        started = time.monotonic()
+        path, _, query = _SCHEME_AND_HOST.sub("", client.path).partition("?")
+        path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
+        client.extra_headers = self.access.cors_headers(client.fields)
 
-    try:
-        if request.command == "OPTIONS":
-            return _preflight(request)
-        if path in ("/health", "/ready"):
-            return _probe(service, request, path)
-        caller = service.access.admit(request.address, request.fields)
-        if path == _CHAT:
-            return _chat(service, request, caller, started)
-        return _look_up(service, request, caller, path, query)
-    except HttpError as error:
-        log_unanswered(error.code, error.status)
-        return refuse(request, error)
-    except HungUp:
-        log_unanswered("hung-up", HUNG_UP)
-        raise
-    except Exception:
-        log_unanswered("internal-error", 500)
-        raise
+        def log_unanswered(why: str, status: int) -> None:
+            if path in _APIS and client.command != "OPTIONS":
+                ms = (time.monotonic() - started) * 1000
+                self.app.logs.request(
+                    record := RequestRecord(client.address, "refused", why, (), (), 0, ms, status)
+                )
+                self._metrics.count(record)
+
+        try:
+            if client.command == "OPTIONS":
+                return _preflight(client)
+            if path in ("/health", "/ready"):
+                return self._probe(client, path)
+            caller = self.access.admit(client.address, client.fields)
+            if path in _APIS:
+                return self._converse(client, caller, path, started)
+            return self._look_up(client, caller, path, query)
+        except HttpError as error:
+            log_unanswered(error.code, error.status)
+            return refuse(client, error)
+        except HungUp:
+            log_unanswered("hung-up", HUNG_UP)
+            raise
+        except Exception:
+            log_unanswered("internal-error", 500)
+            raise
+
+    def _converse(self, client: Client, caller: Caller, path: str, started: float) -> None:
+        _require(client, "POST")
+        try:
+            request = _APIS[path](read_body(client.read_body()))
+        except BadRequest as error:
+            raise bad_request(str(error)) from None
+        turn = request.turn(client.fields, caller, self.app.config.bypass_patterns)
+        with self.app.router.route(turn, client.gone) as exchange:
+            delivery = Delivery(self.app, client, request, turn, exchange)
+            delivery.carry_out()
+        self._metrics.count(delivery.log(started))
+
+    def _probe(self, client: Client, path: str) -> None:
+        _require(client, "GET", "HEAD")
+        if path == "/health":
+            _send_json(client, {"status": "ok", "tools_loaded": len(self.app.router.tools)})
+        elif self.app.model is None or self.app.model.health.is_ready:
+            _send_json(client, {"status": "ready"})
+        else:
+            _send_json(client, {"status": "waiting for the routing model"}, 503)
+
+    def _look_up(self, client: Client, caller: Caller, path: str, query: str) -> None:
+        folder, _, name = path.rpartition("/")
+        if path not in ("/models", "/metrics", "/tool_history") and folder != "/models":
+            raise HttpError(
+                404, "not-found", "There is no such URL. Chat requests go to /v1/chat/completions."
+            )
+        _require(client, "GET", "HEAD")
+        if path == "/metrics":
+            headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+            _send(client, 200, headers, self._metrics.render().encode())
+        elif path == "/tool_history":
+            given = dict(parse_qsl(query))
+            since, limit = _read_since(given.get("since")), _read_limit(given.get("limit"))
+            entries = self.app.past.history.read(None if caller.is_owner else caller.id, since, limit)
+            body = self.app.keys.redact_bytes(encode({"entries": entries}))
+            _send(client, 200, {"Content-Type": JSON_TYPE}, body)
+        elif path == "/models":
+            _send_json(client, {"object": "list", "data": [_model(name) for name in _MODELS]})
+        elif unquote(name) in _MODELS:
+            _send_json(client, _model(unquote(name)))
+        else:
+            raise HttpError(404, "model_not_found", f"The models are {' and '.join(_MODELS)}.")
 
 
 def refuse(client: Client, error: HttpError) -> None:
     _send(client, error.status, {"Content-Type": JSON_TYPE, **error.headers}, error.body)
 
 
-def _chat(service: Service, request: Request, caller: Caller, started: float) -> None:
-    _require(request, "POST")
-    try:
-        chat = ChatRequest(request.read_body())
-    except BadRequest as error:
-        raise bad_request(str(error)) from None
-    turn = read_turn(chat, request.fields, caller.name, service.config.bypass_patterns)
-    Chat(service, request, request.fields).answer(turn, started)
-
-
-def _probe(service: Service, request: Request, path: str) -> None:
-    _require(request, "GET", "HEAD")
-    kit = service.router.kit
-    if path == "/health":
-        _send_json(request, {"status": "ok", "tools_loaded": len(kit.tools)})
-    elif kit.model is None or kit.model.health.is_ready:
-        _send_json(request, {"status": "ready"})
-    else:
-        _send_json(request, {"status": "waiting for the routing model"}, 503)
-
-
-def _look_up(service: Service, request: Request, caller: Caller, path: str, query: str) -> None:
-    folder, _, name = path.rpartition("/")
-    if path not in ("/models", "/metrics", "/tool_history") and folder != "/models":
-        raise HttpError(404, "not-found", f"There is no such URL. Chat requests go to /v1{_CHAT}.")
-    _require(request, "GET", "HEAD")
-    if path == "/metrics":
-        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        _send(request, 200, headers, service.shared.metrics.render().encode())
-    elif path == "/tool_history":
-        given = dict(parse_qsl(query))
-        since, limit = _read_since(given.get("since")), _read_limit(given.get("limit"))
-        entries = service.shared.ledger.history.read(None if caller.is_owner else caller.name, since, limit)
-        _send(
-            request, 200, {"Content-Type": JSON_TYPE}, service.keys.redact_bytes(encode({"entries": entries}))
-        )
-    elif path == "/models":
-        _send_json(request, {"object": "list", "data": [_model(name) for name in _MODELS]})
-    elif unquote(name) in _MODELS:
-        _send_json(request, _model(unquote(name)))
-    else:
-        raise HttpError(404, "model_not_found", f"The models are {' and '.join(_MODELS)}.")
-
-
-def _preflight(request: Request) -> None:
-    if not request.extra_headers:
+def _preflight(client: Client) -> None:
+    if not client.extra_headers:
         raise foreign_origin()
-    asked = re.findall(r"[\w-]+", request.fields.get("access-control-request-headers", ""), re.ASCII)
+    asked = re.findall(r"[\w-]+", client.fields.get("access-control-request-headers", ""), re.ASCII)
     allowed = {"Methods": "GET, POST", "Headers": ",".join(asked), "Private-Network": "true"}
     headers = {f"Access-Control-Allow-{name}": value for name, value in allowed.items()}
-    _send(request, 204, {**headers, "Access-Control-Max-Age": "600"}, b"")
+    _send(client, 204, {**headers, "Access-Control-Max-Age": "600"}, b"")
 
 
 def _model(name: str) -> Json:
@@ -149,8 +169,8 @@ def _read_limit(text: str | None) -> int:
     return _DEFAULT_HISTORY if text is None else int(text)
 
 
-def _require(request: Request, *methods: str) -> None:
-    if request.command not in methods:
+def _require(client: Client, *methods: str) -> None:
+    if client.command not in methods:
         raise HttpError(405, "wrong-method", f"Use {methods[0]} here.", {"Allow": ", ".join(methods)})
 
 

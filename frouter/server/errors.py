@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from frouter.text import encode
+from frouter.text import Json, encode
 
 
 class HttpError(Exception):
@@ -15,9 +15,13 @@ class HttpError(Exception):
         self.headers = dict(headers or {})
 
     @property
-    def body(self) -> bytes:
+    def described(self) -> Json:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        return encode({"error": {"message": str(self), "type": kind, "param": None, "code": self.code}})
+        return {"message": str(self), "type": kind, "param": None, "code": self.code}
+
+    @property
+    def body(self) -> bytes:
+        return encode({"error": self.described})
 
 
 def bad_request(message: str) -> HttpError:
@@ -26,3 +30,9 @@ def bad_request(message: str) -> HttpError:
 
 def busy(what: str) -> HttpError:
     return HttpError(503, "busy", f"Too many {what} at once. Try again in a moment.", {"Retry-After": "1"})
+
+
+def stopping() -> HttpError:
+    return HttpError(
+        503, "stopping", "frouter is stopping. It may be back in a moment.", {"Retry-After": "5"}
+    )

@@ -13,9 +13,9 @@ from typing import Any
 
 from frouter.net.watch import TICK_S
 from frouter.server.connection import LINGER_S, Connection, Server
+from frouter.server.endpoints import Endpoints
 from frouter.server.errors import busy
 from frouter.server.framing import Budget
-from frouter.server.service import Service
 
 MAX_CONNECTIONS = 256
 _LINGERING = 64
@@ -29,7 +29,7 @@ class Listener(Server):
         self,
         host: str,
         port: int,
-        admit: Callable[[], AbstractContextManager[Service]],
+        admit: Callable[[], AbstractContextManager[Endpoints]],
         warn: Callable[[str], None],
     ) -> None:
         self.admit = admit

@@ -14,26 +14,26 @@ MAX_ENTRIES = 200
 
 class History:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
-        self._store = Store(state_dir / HISTORY, MAX_ENTRIES, warn, numbered=True)
+        self.store = Store(state_dir / HISTORY, MAX_ENTRIES, warn, numbered=True)
         self._last_number: int | None = None
 
     def add(self, caller: str, entry: Json) -> None:
-        with self._store.lock:
+        with self.store.lock:
             if self._last_number is None:
-                numbers = (key.partition("-")[0] for key in self._store.names())
+                numbers = (key.partition("-")[0] for key in self.store.names())
                 self._last_number = max((int(n) for n in numbers if n.isdecimal()), default=0)
             self._last_number += 1
             # Numbered, since the clock can step back; with our pid, since `frouterd ask` writes here too.
             key = f"{self._last_number:012}-{os.getpid()}"
-            self._store.put(key, {"caller": caller, "time": round(time.time(), 6), "entry": entry})
+            self.store.put(key, {"caller": caller, "time": round(time.time(), 6), "entry": entry})
 
     def read(self, caller: str | None, since: float, limit: int) -> list[Json]:
         """Newest first. A `caller` of None sees everyone's."""
         entries: list[Json] = []
-        for key in sorted(self._store.names(), reverse=True):
+        for key in sorted(self.store.names(), reverse=True):
             if len(entries) == limit:
                 break
-            saved = self._store.peek(key)
+            saved = self.store.peek(key)
             if saved and saved["time"] > since and caller in (None, saved["caller"]):
                 moment = datetime.fromtimestamp(saved["time"], timezone.utc)
                 entries.append({"timestamp": moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"), **saved["entry"]})

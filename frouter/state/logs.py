@@ -22,7 +22,7 @@ _RECENT_WARNINGS = 100
 _WARNING_CHARS = 1000
 _TRANSCRIPT_LINE_CHARS = 16_000
 _REQUEST_LINE = (
-    r"\S+ \S+ client=(\S+) route=(\w+) why=(\S+) tools=(\S+) failed=(\S+) "
+    r"\S+ \S+ client=(\S+) route=(\S+) why=(\S+) tools=(\S+) failed=(\S+) "
     r"calls=(\d+) ms=(\d+\.\d) status=(\d+)$"
 )
 

@@ -1,7 +1,8 @@
-"""What is kept of a conversation: the routing model's context, and the turns the upstream has not seen."""
+"""What is stored of a session: the models' context, the turns that the upstream has not seen, a question."""
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from frouter.state.store import SESSIONS, Store
 from frouter.text import Json, clip, encode
 
 MAX_SESSIONS = 2000
+MAX_OPENINGS = 256
 MAX_CONTEXT_TURNS = 4
 MAX_CONTEXT_BYTES = 8 * 1024
 MAX_PENDING_TURNS = 20
@@ -29,48 +31,77 @@ class Context(NamedTuple):
     wall: float
 
 
-class Session(NamedTuple):
+class Pending(NamedTuple):
+    message: str
+    reply: str
+    time: float
+
+
+class Question(NamedTuple):
+    """It is stored so that a yes after a restart can be told that nothing ran."""
+
+    text: str
+    calls: list[tuple[str, Json | None]]
+    answer_before: str
+    """A digest of the latest answer in the client's history when we asked."""
+
+
+class Stored(NamedTuple):
     name: str = ""
     """For the tool history and the debug transcript."""
     context: Context | None = None
-    pending: Sequence[list[str]] = ()
-    """Pairs of message and reply."""
+    pending: tuple[Pending, ...] = ()
+    question: Question | None = None
 
-    def with_pending(self, message: str, reply: str) -> "Session":
-        pending = [*self.pending, [message, clip(reply, _PENDING_REPLY_CHARS)]]
-        return self._replace(pending=_newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES))
-
-    def without_pending(self, seen: Sequence[list[str]]) -> "Session":
-        pending = list(self.pending)
-        for turn in seen:
-            if turn in pending:
-                pending.remove(turn)
-        return self._replace(pending=pending)
+    def with_pending(self, message: str, reply: str) -> "Stored":
+        pending = [*self.pending, Pending(message, clip(reply, _PENDING_REPLY_CHARS), time.time())]
+        return self._replace(pending=tuple(_newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES)))
 
 
-class Sessions:
+class SessionFiles:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
-        self._store = Store(state_dir / SESSIONS, MAX_SESSIONS, warn)
+        self.store = Store(state_dir / SESSIONS, MAX_SESSIONS, warn, upgrade=_from_format_1)
         self._run = secrets.token_hex(8)
+        self._openings: dict[str, tuple[str, Stored]] = {}
 
-    def load(self, key: str) -> Session | None:
-        saved = self._store.get(key)
-        return saved and Session(
-            saved["name"], saved["context"] and Context(**saved["context"]), saved["pending"]
+    def load(self, key: str) -> Stored:
+        if opening := self._openings.get(key):
+            return opening[1]
+        if not (saved := self.store.get(key)):
+            return Stored()
+        return Stored(
+            saved["name"],
+            saved["context"] and Context(**saved["context"]),
+            tuple(Pending(*turn) for turn in saved["pending"]),
+            saved["question"] and Question(*saved["question"]),
         )
 
-    def update(self, key: str, change: Callable[[Session], Session]) -> None:
-        with self._store.lock:
-            old = self.load(key) or Session()
+    def update(self, key: str, change: Callable[[Stored], Stored]) -> None:
+        with self.store.lock:
+            old = self.load(key)
             new = change(old)
-            if new.context == old.context and list(new.pending) == list(old.pending):
+            if new._replace(name=old.name) == old:
                 return
-            if new.context or new.pending:
-                self._store.put(key, {**new._asdict(), "context": new.context and new.context._asdict()})
+            self._openings.pop(key, None)
+            if new.context or new.pending or new.question:
+                self.store.put(key, {**new._asdict(), "context": new.context and new.context._asdict()})
             else:
-                self._store.delete(key)
+                self.store.delete(key)
 
-    def new_context(self, turns: list[list[Json]], model: str) -> Context | None:
+    def keep_opening(self, key: str, message: str, stored: Stored) -> None:
+        """A first turn without an id stays in memory: most are polls, which no second turn follows."""
+        with self.store.lock:
+            self._openings[key] = message, stored
+            if len(self._openings) > MAX_OPENINGS:
+                ((commonest, _),) = Counter(said for said, _ in self._openings.values()).most_common(1)
+                del self._openings[next(k for k, (said, _) in self._openings.items() if said == commonest)]
+
+    def clear(self) -> int:
+        with self.store.lock:
+            self._openings.clear()
+            return self.store.clear()
+
+    def new_context(self, turns: Sequence[list[Json]], model: str) -> Context | None:
         kept = _newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)
         return Context(kept, model, self._run, time.monotonic(), time.time()) if kept else None
 
@@ -81,7 +112,11 @@ class Sessions:
         return not preserve and 0 <= time.time() - context.wall <= idle_s
 
 
-def _newest(items: list[T], count: int, size: int) -> list[T]:
+def _from_format_1(saved: Json, written: float) -> Json:
+    return {**saved, "pending": [[*turn, written] for turn in saved["pending"]], "question": None}
+
+
+def _newest(items: Sequence[T], count: int, size: int) -> list[T]:
     kept: list[T] = []
     for item in reversed(items[-count:]):
         size -= len(encode(item))

@@ -14,7 +14,7 @@ from typing import Any
 
 from frouter.text import Json, dig, digest, encode, parse_or_none
 
-FORMAT = 1
+FORMAT = 2
 ROUTES, SESSIONS, HISTORY = "routes", "sessions", "history"  # The folders.
 
 _SUFFIX = ".json"
@@ -38,9 +38,18 @@ def open_private(path: str | Path, flags: int) -> int:
 
 class Store:
     def __init__(
-        self, folder: Path, capacity: int, warn: Callable[[str], None], numbered: bool = False
+        self,
+        folder: Path,
+        capacity: int,
+        warn: Callable[[str], None],
+        numbered: bool = False,
+        upgrade: Callable[[Any, float], Any] = lambda data, _: data,
     ) -> None:
-        """`numbered` keys sort by age, which file times do not after the clock has stepped back."""
+        """`numbered` keys sort by age, which file times do not after the clock has stepped back.
+
+        `upgrade` takes the data of a file in format 1, and the time at which it was written.
+        """
+        self._upgrade = upgrade
         self.capacity = capacity
         self.lock = threading.RLock()
         self._folder = str(folder)
@@ -84,7 +93,8 @@ class Store:
 
     def clear(self) -> int:
         """Raises OSError, since whoever asks for this has to know that it did not happen."""
-        with contextlib.suppress(FileNotFoundError):
+        with self.lock, contextlib.suppress(FileNotFoundError):
+            self._unsaved, self._by_age = {}, None
             names = os.listdir(self._folder)
             for name in names:
                 if not name.endswith(".tmp"):
@@ -136,12 +146,12 @@ class Store:
         path = self._path(key)
         try:
             with open(path, "rb", buffering=0) as file:
-                stored = parse_or_none(file.read())
+                stored, written = parse_or_none(file.read()), os.fstat(file.fileno()).st_mtime
         except OSError:
             return None
         data = dig(stored, "data")
-        if dig(stored, "format") == FORMAT and stored.get("checksum") == digest(data):
-            return data
+        if dig(stored, "format") in (1, FORMAT) and stored.get("checksum") == digest(data):
+            return data if stored["format"] == FORMAT else self._upgrade(data, written)
         self._warn(f"{path} is damaged or of an unknown format; it is set aside as {key}{_SUFFIX}.damaged")
         with contextlib.suppress(OSError):
             os.replace(path, f"{path}.damaged")

@@ -21,7 +21,7 @@ from frouter.proposers.model import prompts
 from frouter.proposers.model.guard import Opening, read_opening
 from frouter.proposers.model.health import Health
 from frouter.proposers.model.verdict import Verdict, read_verdict
-from frouter.routing.errand import Cost
+from frouter.proposers.task import Cost
 from frouter.text import Json, dump
 from frouter.tools.tool import Tool
 

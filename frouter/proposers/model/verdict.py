@@ -1,10 +1,8 @@
 """Is the request done?"""
 
 import re
-from collections.abc import Container, Sequence
 from enum import Enum
 
-from frouter.loop import Outcome
 from frouter.proposers.model.prompts import COMPLETE, INCOMPLETE
 
 
@@ -42,13 +40,3 @@ def read_verdict(text: str) -> Verdict:
         return Verdict.UNCLEAR
     leads = text.lstrip(_DECORATION).startswith(named[0])
     return _WORDS[named[0]] if leads or split_verdict(text)[1] else Verdict.UNCLEAR
-
-
-def has_open_failure(rounds: Sequence[Sequence[Outcome]], tools: Container[str]) -> bool:
-    """A later round makes a failure good with the same tool; a made-up name, with any tool."""
-    failed: set[str] = set()
-    for outcomes in rounds:
-        if succeeded := {done.call.name for done in outcomes if done.result.ok}:
-            failed = {name for name in failed - succeeded if name in tools}
-        failed |= {done.call.name for done in outcomes if not done.result.ok}
-    return bool(failed)

@@ -1,0 +1,143 @@
+"""What proposers work on, and what they may give back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from frouter.language import Language
+from frouter.loop import Outcome, Transcript
+from frouter.models.answers import Call, Completion, Usage
+from frouter.net.watch import never
+from frouter.text import Json
+from frouter.tools.replies import reply_for
+from frouter.tools.tool import Tool
+
+
+class Ending(NamedTuple):
+    """The task is over, and no later proposer is asked."""
+
+    why: str
+    reply: str | None = None
+    """None sends the request upstream."""
+    complete: bool = False
+    """The turn becomes the session's context."""
+
+
+class Doubt(NamedTuple):
+    """A proposer cannot settle it. The next one is asked, and finds this in `Task.doubts`."""
+
+    why: str
+    calls: tuple[Call, ...] = ()
+    """What it leaned to. If nobody runs anything, the upstream is told that these did not run."""
+
+
+Proposal = Completion | Ending | Doubt | None
+
+
+class Cost:
+    model_calls = 0
+    usage = Usage()
+
+
+class Task:
+    """The work for one message. It outlives its request when it waits for a yes, or for a retry."""
+
+    def __init__(self, text: str, context: Sequence[list[Json]] = (), ending: Ending | None = None) -> None:
+        self.text = text
+        self.context = context
+        """The session's earlier turns, each from the user's message to the reply."""
+        earlier = [message for turn in context for message in turn]
+        self.transcript = Transcript([*earlier, {"role": "user", "content": text}])
+        self.route = "function"
+        """Who proposed the first calls."""
+        self.is_exact = False
+        """Those calls are known to be all that was asked for, so only the wording is left."""
+        self.doubts: list[Doubt] = []
+        """Those since the latest round."""
+        self.ending = ending
+        self.confirmed: list[Call] = []
+        """The waiting calls that the user was shown and said yes to."""
+        self.was_held = False
+        self.run_numbers: dict[str, int] = {}
+        """For each tool that it ran, the place of that run among everybody's."""
+
+        self.model_rounds = 0
+        self.last_proposed: list[Call] = []
+        self.confidence: float | None = None
+        """The model's, in its latest call, where that is known."""
+
+        # These belong to the request that carries the task now.
+        self.tools: Mapping[str, Tool] = {}
+        self.language: Language
+        self.gone: Callable[[], bool] = never
+        self.cost = Cost()
+
+    @property
+    def messages(self) -> list[Json]:
+        """Of this turn alone."""
+        return self.transcript.messages[sum(map(len, self.context)) :]
+
+    @property
+    def ran(self) -> list[Outcome]:
+        return [done for done in self.transcript.outcomes if done.ran]
+
+    @property
+    def doubted(self) -> tuple[Call, ...]:
+        return next((doubt.calls for doubt in reversed(self.doubts) if doubt.calls), ())
+
+    @property
+    def not_run(self) -> list[Call]:
+        refused = [done.call for done in self.transcript.outcomes if not done.ran]
+        return [*refused, *self.transcript.waiting, *self.doubted]
+
+    def has_open_failure(self) -> bool:
+        """A later round makes a failure good with the same tool; a made-up name, with any tool."""
+        failed: set[str] = set()
+        for outcomes in self.transcript.rounds:
+            if succeeded := {done.call.name for done in outcomes if done.result.ok}:
+                failed = {name for name in failed - succeeded if name in self.tools}
+            failed |= {done.call.name for done in outcomes if not done.result.ok}
+        return bool(failed)
+
+    def templated_reply(self) -> str | None:
+        """The answer, if all went well and every tool that ran words its own."""
+        succeeded = [done for done in self.transcript.outcomes if done.result.ok]
+        if self.has_open_failure() or any(done.call.name not in self.tools for done in succeeded):
+            return None
+        replies = [
+            reply_for(self.tools[o.call.name], o.call.arguments or {}, o.result, self.language)
+            for o in succeeded
+        ]
+        return " ".join(filter(None, replies)) if replies and all(replies) else None
+
+
+class Proposer:
+    """The router asks each in turn, before every round, until one gives calls or an `Ending`."""
+
+    route: str
+    is_instant = True
+    """It waits for no model."""
+
+    def propose(self, task: Task) -> Proposal:
+        raise NotImplementedError
+
+    def ended(self, task: Task) -> None:
+        """Hears how a task ended, whoever proposed its calls."""
+
+
+class ExactProposer(Proposer):
+    """One that reads the whole message, so that nobody has to judge whether its calls were enough."""
+
+    def match(self, task: Task) -> Proposal:
+        raise NotImplementedError
+
+    def propose(self, task: Task) -> Proposal:
+        if not task.transcript.rounds:
+            proposal = self.match(task)
+            task.is_exact = isinstance(proposal, Completion)
+            return proposal
+        if task.route != self.route:
+            return None
+        if task.has_open_failure():
+            return Ending("tool-failed")
+        reply = task.templated_reply()
+        return Ending(self.route, reply, complete=True) if reply else Doubt("no-reply")
