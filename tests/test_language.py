@@ -74,7 +74,7 @@ CUES = {
     "later": [
         "off in ten minutes",
         "off at 7",
-        "off at 7:30 in the hall",
+        "off at 7:30 sharp",
         "um 7 Uhr",
         "dans une heure",
         "十分钟后关灯",
@@ -95,7 +95,15 @@ def test_cues(kind, said):
 
 @pytest.mark.parametrize(
     "said",
-    ["what time is it", "is it raining", "it's too dark", "turn the si unit on", "wie spät ist es"]
+    [
+        "what time is it",
+        "is it raining",
+        "it's too dark",
+        "what's it like outside",
+        "fifty percent brightness",
+        "turn the si unit on",
+        "wie spät ist es",
+    ]
     + [
         "mach das Licht aus",
         "quelle heure est-il",
@@ -149,6 +157,19 @@ def test_a_cue_names_its_words():
 def test_yes_and_no(said, answer):
     assert LANGUAGE.is_yes(said, echo="Unlock the front door?") == (answer == "yes")
     assert LANGUAGE.is_no(said) == (answer == "no")
+
+
+@pytest.mark.parametrize(
+    ("said", "echo", "is_yes"),
+    [
+        ("yes but", "lock all but the shed", False),
+        ("是吗", "要执行 reboot 吗？", False),
+        ("是的，重启", "重启路由器", True),
+        ("yes, in ten minutes", "reboot in ten minutes", True),
+    ],
+)
+def test_an_echo_brings_in_no_doubt(said, echo, is_yes):
+    assert LANGUAGE.is_yes(said, echo) == is_yes
 
 
 def test_sentences_follow_the_language_of_the_message():

@@ -222,8 +222,8 @@ def test_a_near_miss_is_named(message, reason):
 def test_tools_with_the_same_phrase_are_found():
     says = {"a": "lamp (on|off)", "b": "[the] lamp off", "c": "fan on", "d": "at {time}", "e": "at {time}"}
     assert book(*(tool(say, name=name) for name, say in says.items())).clashes() == [
-        "d and e both match 'at {time}', so neither runs by it",
-        "a and b both match 'lamp off', so neither runs by it",
+        "d and e both match 'at {time}'",
+        "a and b both match 'lamp off'",
     ]
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from frouter.language.numbers import with_numbers
 from frouter.language.table import Table, lexicon
-from frouter.language.words import BLANKS, QUESTION_MARKS, UNSPACED, Word, asks, split
+from frouter.language.words import BLANKS, MAX_COMMAND_CHARS, QUESTION_MARKS, UNSPACED, Word, asks, split
 
 CODES = ("en", "zh", "de", "fr", "es")
 """The earlier one wins a tie."""
 
 _LONGEST_CLOSING = 8
+_DOUBTS = ("negation", "condition", "exception", "question")
 
 
 class Cue(NamedTuple):
@@ -67,17 +68,13 @@ class Language:
         while stop - first > 1 and not text[words[stop - 1].end : ends[-1]].strip(BLANKS):
             tails = range(max(first + 1, stop - _LONGEST_CLOSING), stop)
             tail = next((n for n in tails if "closing" in self._meanings(folded[n:stop])), None)
-            if tail is None or not _is_break(text, words[tail - 1], words[tail]):
+            if tail is None or not _is_break(text, words, tail):
                 break
             stop = tail
             ends.append(len(text[: words[stop].start].rstrip(BLANKS)))
         while stop - first > 1 and not text[starts[-1] : words[first].start].strip(BLANKS):
             after, meanings = self._manners.longest(folded, first)
-            if (
-                "opening" not in meanings
-                or after >= stop
-                or not _is_break(text, *words[after - 1 : after + 1])
-            ):
+            if "opening" not in meanings or after >= stop or not _is_break(text, words, after):
                 break
             first = after
             starts.append(len(text) - len(text[words[first - 1].end :].lstrip(BLANKS)))
@@ -101,12 +98,16 @@ class Language:
 
     def say(self, key: str, like: str = "", **values: object) -> str:
         """One of frouter's own sentences, in the language of the message `like`."""
+        like = like[:MAX_COMMAND_CHARS]
         return self._tables_of(like, split(like))[0].sentences[key].format_map(values)
 
     def _is_plain(self, answer: str, text: str, echo: str) -> bool:
-        if any(mark in text for mark in QUESTION_MARKS + "¿"):
+        if len(text) > MAX_COMMAND_CHARS or any(mark in text for mark in QUESTION_MARKS + "¿"):
             return False
-        words, echoed = _folded(text), set(_folded(echo))
+        words, heard = _folded(text), self.read(echo[:MAX_COMMAND_CHARS], trim=False)
+        # "Yes but" is no yes, even when the command had a "but".
+        doubts = (heard.said(cue.words) for cue in heard.cues if cue.kind in _DOUBTS)
+        echoed = set(_folded(heard.text)).difference(*map(_folded, doubts))
         if answer in self._meanings(["^", *words, "$"]):
             return True
         index, is_given = 0, False
@@ -136,13 +137,10 @@ class Language:
         return sorted(unspaced + spaced, key=lambda table: (-scores[table], not table.is_unspaced))
 
     def _cues(self, words: Sequence[Word], table: Table) -> Iterator[Cue]:
-        marked = [
-            "",
-            *("#" if word.is_unclear or word.number is not None else word.folded for word in words),
-            "$",
-        ]
+        keys = ["#" if word.is_unclear or word.number is not None else word.folded for word in words]
+        marked = ["", *keys, "$"]
         for entries in (table.cues, table.questions):
-            opening = (0, *entries.longest(["^", *marked[1:]], 0))  # It hides no cue that begins within it.
+            opening = (0, *entries.longest(["^", *keys, "$"], 0))  # It hides no cue that begins within it.
             for first, stop, kinds in (opening, *entries.scan(marked)):
                 covered = range(max(first - 1, 0), min(stop - 1, len(words)))
                 yield from (Cue(kind, covered) for kind in kinds if kind not in ("plain", "unasked"))
@@ -154,9 +152,8 @@ def _folded(text: str) -> list[str]:
     return [word.folded for word in split(text)]
 
 
-def _is_break(text: str, left: Word, right: Word) -> bool:
-    """Not so inside "hi-fi" or "hello.txt"."""
-    gap = text[left.end : right.start]
-    return gap == "," or any(
-        char.isspace() or not char.isascii() for char in gap or left.folded + right.folded
-    )
+def _is_break(text: str, words: Sequence[Word], index: int) -> bool:
+    """Before that word. There is none inside "hi-fi" or "hello.txt"."""
+    left, right = words[index - 1], words[index]
+    joint = text[left.end : right.start] or left.folded + right.folded
+    return joint == "," or any(char.isspace() or not char.isascii() for char in joint)

@@ -44,10 +44,9 @@ def fold(text: str) -> str:
 
 def split(text: str) -> list[Word]:
     """A hyphen or an apostrophe parts words. In a script without spaces each character is one."""
-    spans = [word.span() for word in _WORD.finditer(text)]
-    spellings = {text[start:end] for start, end in spans}
-    folded = {spelling: fold(spelling) for spelling in spellings}
-    return [Word(folded[text[start:end]], start, end) for start, end in spans]
+    found = list(_WORD.finditer(text))
+    folded = {spelling: fold(spelling) for spelling in {word[0] for word in found}}
+    return [Word._make((folded[word[0]], word.start(), word.end(), None, False)) for word in found]
 
 
 def asks(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from frouter.config.userfiles import ConfigError
 from frouter.language import MAX_COMMAND_CHARS, Language, split
-from frouter.proposers.phrases.message import Message
+from frouter.proposers.phrases.message import Message, squeezed
 from frouter.proposers.phrases.reading import Reader, Reading
 from frouter.proposers.phrases.samples import samples
 from frouter.proposers.phrases.syntax import (
@@ -88,13 +88,10 @@ class Phrasebook:
             names = {fit.entry.tool.name for fit in self._fits(message, message.starts, float("inf"))}
             for pair in combinations(sorted(names), 2):
                 shared.setdefault(pair, say)
-        return [
-            f"{one} and {other} both match {say!r}, so neither runs by it"
-            for (one, other), say in shared.items()
-        ]
+        return [f"{one} and {other} both match {say!r}" for (one, other), say in shared.items()]
 
     def _only_call(self, text: str) -> tuple[str, Json] | None:
-        if not self._entries or len(text) > MAX_COMMAND_CHARS:
+        if len(text) > MAX_COMMAND_CHARS or not any(self._candidates(text)):
             return None
         message, deadline = Message(text, self._language), time.monotonic() + MAX_MATCH_S
         try:
@@ -118,11 +115,13 @@ class Phrasebook:
         except TimeoutError:
             raise _NearMiss("matching took too long") from None
 
-    def _candidates(self, message: Message) -> Iterator[_Entry]:
+    def _candidates(self, said: str) -> Iterator[_Entry]:
+        """Few phrases get past this, so most messages are never read at all."""
+        said = squeezed(said)
         for entry in self._entries:
             for need in entry.needs:
                 for text in need:
-                    if text in message.text:
+                    if text in said:
                         break
                 else:
                     break
@@ -130,22 +129,18 @@ class Phrasebook:
                 yield entry
 
     def _fits(self, message: Message, starts: set[int], deadline: float) -> Iterator[_Fit]:
-        for entry in self._candidates(message):
+        for entry in self._candidates(message.said):
             begun = {start: Reading(bool(start), entry.fixed) for start in starts}
             reached = Reader(message, entry.units, deadline).advance(entry.parts, begun)
             for end in reached.keys() & message.ends:
-                yield _Fit(
-                    entry, reached[end]._replace(cost=reached[end].cost + message.ends[end]), set(reached)
-                )
+                cost = reached[end].cost + message.ends[end]
+                yield _Fit(entry, reached[end]._replace(cost=cost), set(reached))
 
     def _holds_second_command(self, message: Message, fit: _Fit, deadline: float) -> bool:
         """By the tables, by a phrase that fits a later clause, or by this phrase being complete earlier."""
         spans = fit.reading.free_text
-        clauses = {
-            start: is_command
-            for start, is_command in message.clauses()
-            if any(start in span[1:] for span in spans)
-        }
+        inside = {at for span in spans for at in span[1:]}
+        clauses = {at: is_command for at, is_command in message.clauses() if at in inside}
         return (
             any(clauses.values())
             or any(span.stop not in fit.finishes and fit.finishes.intersection(span) for span in spans)
@@ -166,13 +161,10 @@ class Phrasebook:
         except BadPhrase as problem:
             raise ConfigError(f"{tool.origin}: the phrase {phrase.say!r} {problem}") from None
         units = self._language.units
-        needs = [
-            need for need in _needs(parts) if units.words.isdisjoint(need)
-        ]  # "%" may stand for "percent".
-        spoken_of = [
-            word.folded for word in split(f"{phrase.say} {tool.description} {dump(tool.parameters)}")
-        ]
-        named = {unit for _, _, (unit, *_) in units.scan(spoken_of)}
+        # A unit is no need, since "%" may stand for "percent".
+        needs = [list(map(squeezed, need)) for need in _needs(parts) if units.words.isdisjoint(need)]
+        definition = split(f"{phrase.say} {tool.description} {dump(tool.parameters)}")
+        named = {unit for _, _, (unit, *_) in units.scan([word.folded for word in definition])}
         return _Entry(tool, parts, fixed, is_question, needs, named or {"percent", "degrees"})
 
 

@@ -1,6 +1,7 @@
 """A message as phrases compare it: folded, without its pauses, and with only the spaces that matter."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
@@ -10,10 +11,16 @@ from frouter.language.words import BLANKS, QUESTION_PARTICLES, UNSPACED
 
 PAUSE = r"[\s,，；：．！、。｡…‼।۔،¿¡–—]|[.:;!]+(?!\S)"
 
+_BLANK = re.compile(rf"[\s{BLANKS}]+")
 _DOTS = re.compile(r"(?<![^\s/\\])\.\.?(?!\S)")  # Those of "list .." may be no full stop.
 _SYMBOL = re.compile(rf"({_DOTS.pattern})|{PAUSE}|(.)")
 _QUOTED = re.compile(r"""“[^“”]+”|"[^"]+"|「[^「」]+」|['‘].+?['’](?![A-Za-z])""")
 _DIGITS = re.compile(r"(?<!\d)\d{1,18}(?!\d)")
+
+
+def squeezed(text: str) -> str:
+    """Rough and quick: where a word is in `Message.text`, the squeezed word is in the squeezed message."""
+    return _BLANK.sub("", unicodedata.normalize("NFD", fold(text)))
 
 
 def comparable(text: str) -> str:
@@ -90,18 +97,17 @@ class Message:
         return self._past_unit(start, self._language.units.meanings.get(word, ()))
 
     def can_cut(self, position: int, *, inside_words: bool) -> bool:
-        return position in self.edges or (
-            inside_words and self._sources[position - 1] != self._sources[position]
-        )
+        if position in self.edges:
+            return True
+        return inside_words and self._sources[position - 1] != self._sources[position]
 
     def numbers(self, start: int, units: set[str]) -> Iterator[tuple[int, int | float]]:
         """Ends and values, with or without one of the units before or after."""
         for begin in (start, *self._past_unit(start, units)):
             for end, number in self._numbers.get(begin, ()):
                 yield end, number
-                yield from (
-                    (last, number) for gap in self.past_gap(end) for last in self._past_unit(gap, units)
-                )
+                for gap in self.past_gap(end):
+                    yield from ((last, number) for last in self._past_unit(gap, units))
 
     def quotation_end(self, start: int) -> int | None:
         quotation = _QUOTED.match(self.said, self._sources[start][0])
@@ -115,10 +121,8 @@ class Message:
         for index, (left, right) in enumerate(pairwise(speech.words), 1):
             gap = self.said[left.end : right.start]
             if index in joined or "\n" in gap or (gap.strip() and gap not in ".:" and not gap.strip(BLANKS)):
-                is_command = index in commands or self._language.begins_command(
-                    folded, index, speech.language
-                )
-                yield self._at(right.start), is_command
+                has_verb = self._language.begins_command(folded, index, speech.language)
+                yield self._at(right.start), has_verb or index in commands
 
     def _past_unit(self, start: int, wanted: Container[str]) -> list[int]:
         end, unit = self._units.get(start, (0, ""))
