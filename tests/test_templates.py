@@ -110,7 +110,7 @@ def test_a_question_names_every_call_and_has_no_result():
 
 
 def test_a_failure_has_no_reply():
-    assert reply_for(tool("Done."), {}, Result.failure("no", reply="Done.")) is None
+    assert reply_for(tool("Done."), {}, Result.failure("no", reply="Done."), LANGUAGE) is None
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_text_and_values_come_through_unchanged(literal, value, field):
     escaped = literal.replace("{", "{{").replace("}", "}}")
     templated = tool(f"{escaped}{{value}}:{{result.a}}{escaped}")
     check_template(templated)
-    reply = reply_for(templated, {"value": value}, Result(dump({"a": field})))
+    reply = reply_for(templated, {"value": value}, Result(dump({"a": field})), LANGUAGE)
     assert reply == f"{literal}{value}:{field}{literal}"
 
 
@@ -146,4 +146,4 @@ def test_any_template_is_refused_in_one_line_or_works(template, output):
     except ConfigError as error:
         assert "\n" not in str(error)
     else:
-        assert reply_for(tool(template), {"value": [1]}, Result(output)) != ""
+        assert reply_for(tool(template), {"value": [1]}, Result(output), LANGUAGE) != ""

@@ -35,11 +35,15 @@ def run(options: argparse.Namespace) -> int:
     described = [_describe(call, app) for call in calls]
     route = task.route if proposed or config.fr_completion_check.always_true else "upstream"
     reason = _REASONS.get(why, "a message of this kind is not routed")
+    near_miss = app.phrasebook.near_miss(text)
     if options.json:
         verdict = {"route": route, "why": why, "reason": reason, "confidence": task.confidence}
+        verdict["near_miss"] = near_miss
         show_json(verdict | {"calls": [], "rejected": []} | {"calls" if proposed else "rejected": described})
         return 0
     show(f"route: {route}\nwhy:   {reason} ({why})")
+    if near_miss:
+        show(f"near:  a phrase fits, but {near_miss}")
     if task.confidence is not None:
         show(f"sure:  {task.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}")
     for call, about in zip(calls, described, strict=True):

@@ -30,7 +30,7 @@ def check_template(tool: Tool) -> None:
                 raise ConfigError(f"{tool.origin}: the {key} {template!r} {problem}")
 
 
-def reply_for(tool: Tool, arguments: Json, result: Result, language: Wording | None = None) -> str | None:
+def reply_for(tool: Tool, arguments: Json, result: Result, language: Wording) -> str | None:
     """None when the wording is left to a model."""
     if not result.ok:
         return None
@@ -76,22 +76,22 @@ def _problem(braces: re.Match[str], names: list[str]) -> str | None:
     return None if all(path) else f"has an empty step in {braces[0]!r}; write it as {{{name}.field}}"
 
 
-def _fill(template: str, tool: Tool, values: Json, language: Wording | None) -> str | None:
+def _fill(template: str, tool: Tool, values: Json, language: Wording) -> str | None:
     """None when a value is missing. "on" and the like are in the template's own language."""
     declared = tool.parameters.get("properties", {})
 
-    def say(key: str, english: str) -> str:
-        return language.say(key, _BRACES.sub(" ", template)) if language else english
+    def say(key: str) -> str:
+        return language.say(key, _BRACES.sub(" ", template))
 
     def spoken(value: Any, field: str) -> str:
         if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
             return ", ".join(spoken(item, field) for item in value)
         if isinstance(value, bool) and (not field.startswith("result") or _NAMES_A_SWITCH.search(field)):
-            return say("true", "on") if value else say("false", "off")
+            return say("true" if value else "false")
         if isinstance(value, bool):
-            return say("yes", "yes") if value else say("no", "no")
+            return say("yes" if value else "no")
         if isinstance(value, float):
-            return dump(value).removesuffix(".0").replace(".", say("decimal_mark", "."))
+            return dump(value).removesuffix(".0").replace(".", say("decimal_mark"))
         text = as_text(value)
         return _spaced(text) if "_" in text and text in _listed(tool.parameters) else text
 

@@ -54,8 +54,8 @@ class _Fit(NamedTuple):
 
 
 class Phrasebook:
-    def __init__(self, language: Language | None = None) -> None:
-        self._language = language or Language()
+    def __init__(self, language: Language) -> None:
+        self._language = language
         self._entries: list[_Entry] = []
 
     def add(self, tool: Tool) -> None:
@@ -111,7 +111,7 @@ class Phrasebook:
                 raise _NearMiss(f"the free text for {names[0]} may hold a second command")
             return names[0], conform(best.reading.arguments, best.entry.tool.parameters)
         except BadArguments as refusal:
-            raise _NearMiss(f"{names[0]} fits, but {refusal}") from None
+            raise _NearMiss(f"{names[0]} refuses it: {refusal}") from None
         except TimeoutError:
             raise _NearMiss("matching took too long") from None
 
