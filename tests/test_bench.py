@@ -45,7 +45,7 @@ def test_the_benchmark_runs():
 
 
 def test_the_soak_runs():
-    assert "| SIGKILL | 2 |" in run("soak.py", "--requests", "300", "--kills", "2")
+    assert "| SIGKILL | 2 |" in run("soak.py", "--requests", "300", "--stops", "2", "--kills", "2")
 
 
 def test_the_worst_case_decides_a_target(bench, capsys):

@@ -23,9 +23,9 @@ class Accounts:
         self._problems = []
         self._lock = threading.Lock()
 
-    def count(self, what):
+    def count(self, what, times=1):
         with self._lock:
-            self.tally[what] += 1
+            self.tally[what] += times
 
     def problem(self, kind, detail):
         self._problems.append((kind, detail))

@@ -18,6 +18,7 @@ import checkout  # noqa: F401
 import restarts
 import traffic
 from accounts import ACTION_ID, Accounts
+from cap import capped
 from harness import FROUTERD, wait_until
 from lab import Lab
 from report import Report
@@ -127,7 +128,7 @@ def long_life(box, command, accounts, options):
 
 
 def short_lives(box, command, accounts, options):
-    signals = [signal.SIGKILL] * options.kills
+    signals = [signal.SIGTERM] * options.stops + [signal.SIGKILL] * options.kills
     faults, since = [], 0
     for _ in restarts.lives(box, command, accounts, random.sample(signals, len(signals))):
         faults += complaints(box) + restarts.unreadable(box.home / "state", since)
@@ -148,7 +149,11 @@ def check_actions(box, accounts, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=40_000, help="default: %(default)s")
-    parser.add_argument("--kills", type=int, default=50, help="default: %(default)s")
+    parser.add_argument("--stops", type=int, default=30, help="default: %(default)s")
+    parser.add_argument("--kills", type=int, default=30, help="default: %(default)s")
+    parser.add_argument(
+        "--cap", type=int, metavar="MiB", help="limit the memory of the daemon and its scripts"
+    )
     parser.add_argument("--only", nargs="+", metavar="STEP", choices=STEPS, help=", ".join(STEPS))
     options = parser.parse_args()
     if options.requests < 200:
@@ -156,18 +161,20 @@ def main():
 
     report, accounts = Report(), Accounts()
     with Lab() as lab:
+        command, cap_held = lab.enter_context(capped(options.cap)) if options.cap else (FROUTERD, None)
         lab.routing.default, lab.upstream.default = traffic.routing_model, traffic.upstream_model
         box = lab.box(traffic.tools())
         box.configure(**traffic.SETTINGS)
         checks = [
-            *long_life(box, FROUTERD, accounts, options),
-            *short_lives(box, FROUTERD, accounts, options),
+            *long_life(box, command, accounts, options),
+            *short_lives(box, command, accounts, options),
             *check_actions(box, accounts, options),
         ]
+        cap = f"Capped at {options.cap} MiB by {cap_held()}." if options.cap else "Memory was not capped."
     print("# frouter's soak, against scripted (simulated) models")
     counts = [{"What": name, "Count": f"{count:,}"} for name, count in accounts.tally.most_common()]
     report.table("Traffic", f"{CLIENTS} clients, with half of the requests streamed.", counts)
-    report.table("Checks", "After the traffic and the restarts.", checks)
+    report.table("Checks", cap, checks)
     report.finish()
     return int(any(row["Result"] == "FAILED" for row in checks))
 

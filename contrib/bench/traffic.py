@@ -1,5 +1,6 @@
 """The soak's tools and models, and each thing that one of its clients may do."""
 
+import contextlib
 import fcntl
 import itertools
 import json
@@ -40,6 +41,7 @@ def tools():
         spoken("note"),
         spoken("unlock", confirm=True),
         spoken("linger", "sleep 0.2; echo ok"),
+        spoken("outlast", "sleep 3; echo ok"),  # A stop does not wait that long.
         spoken("fail", "exit 1"),
         spoken("stall", "sleep 60", timeout_s=1),
         *(spoken(f"wait{number}", gated.format(number)) for number in range(CLIENTS)),
@@ -123,11 +125,11 @@ class Visit:
         ask = partial(self._ask, said, "phrase", action, in_session, stream=stream)
         with open(self.caller.gate, "w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
-            try:
-                ask(timeout=(20, random.choice((0.002, 0.02, 0.15))))  # Before the script starts, or in it.
-                raise AssertionError(f"{action} was answered before its script ended")
-            except (requests.Timeout, requests.ConnectionError):  # The latter, if a stream had begun.
-                pass
+            for _ in range(random.choice((1, 1, 2))):  # The first retry may time out as well.
+                # Before the script starts, or in it. A timeout in a stream is the second error.
+                with contextlib.suppress(requests.Timeout, requests.ConnectionError):
+                    text = ask(timeout=(20, random.choice((0.002, 0.02, 0.15))))
+                    raise AssertionError(f"{said!r} was answered before its script ended: {text}")
             # The script ends before the retry arrives, as it arrives, or while it waits.
             opening = threading.Timer(random.uniform(0, 0.02), fcntl.flock, [gate, fcntl.LOCK_UN])
             opening.start()
@@ -135,6 +137,8 @@ class Visit:
             try:
                 for wanted, after in (1, "retry"), (2, "repeat"):
                     ask()
+                    if random.random() < 0.5:  # Like curl, it leaves the moment that it has its answer.
+                        self.caller.client.http.close()
                     self._ran_here(action, in_session)
                     if (runs := self.caller.gate.stat().st_size) != wanted:
                         kind = "lost" if runs < wanted else "doubled"
@@ -152,7 +156,7 @@ class Visit:
 
     def failing_script(self, tool):
         action = self.new_id()
-        self._handed_off(self._ask(f"{tool} {action}", "upstream", action), action)
+        self.handed_off(self._ask(f"{tool} {action}", "upstream", action), action)
 
     def model_fault(self, stage, fault):
         action = self.new_id()
@@ -183,9 +187,9 @@ class Visit:
         if not text.startswith("Upstream."):
             return self._ran_here(action, in_session)
         self.accounts.count("sound commands missed" if is_sound else "unsound commands missed")
-        return self._handed_off(text, action)
+        return self.handed_off(text, action)
 
-    def _handed_off(self, text, action):
+    def handed_off(self, text, action):
         if action in ids_under("ran", text):
             self.accounts.told_ran(action)
         self.pending = []
@@ -229,6 +233,7 @@ STEPS = {
     "memory": (Visit.memory, 70),
     "confirm": (Visit.confirm, 60),
     "retry": (Visit.retry, 40),
+    "retry-no-id": (partial(Visit.retry, in_session=False), 40),
     "hang-up": (Visit.hang_up_on_stream, 20),
     "failing-script": (partial(Visit.failing_script, tool="fail"), 20),
     "stalled-script": (partial(Visit.failing_script, tool="stall"), 4),
