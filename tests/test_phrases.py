@@ -136,6 +136,8 @@ def arguments_for(message, *says):
         ("note {a...}", "Note: milk, please.", {"a": "milk"}),
         ("note {a...}", 'note "say please"', {"a": "say please"}),
         ("say {a...}", "say thanks", {"a": "thanks"}),
+        *(("list {a}", f"list {name}", {"a": name}) for name in ("-x", "_x", "x-", "#1")),
+        ("list {a}", "list.txt", None),
         ("list {a}", "list .config, please", {"a": ".config"}),
         ("打开{room}灯", "请帮我打开，客厅灯吧。", {"room": "客厅"}),
         ("记下{a...}", "记下买牛奶吧", {"a": "买牛奶"}),

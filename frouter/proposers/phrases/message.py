@@ -14,6 +14,8 @@ PAUSE = r"[\s,，；：．！、。｡…‼।۔،¿¡–—]|[.:;!]+(?!\S)"
 _BLANK = re.compile(rf"[\s{BLANKS}]+")
 _DOTS = re.compile(r"(?<![^\s/\\])\.\.?(?!\S)")  # Those of "list .." may be no full stop.
 _SYMBOL = re.compile(rf"({_DOTS.pattern})|{PAUSE}|(.)")
+_DASH = re.compile(r"(?<=\w)[-_][^\W\d]|(?<=\s)-\s+[^\W\d]")  # Not a sign, nor part of a value.
+_NEEDS_NO_SPACE = re.compile(rf"{UNSPACED.pattern}|\d(?:[^\W\d_]|[%°])|[^\W\d_]\d")
 _QUOTED = re.compile(r"""“[^“”]+”|"[^"]+"|「[^「」]+」|['‘].+?['’](?![A-Za-z])""")
 _DIGITS = re.compile(r"(?<!\d)\d{1,18}(?!\d)")
 
@@ -83,11 +85,15 @@ class Message:
         return self.said[self._sources[end - 1][1] :]
 
     def past_gap(self, start: int) -> Iterator[int]:
-        """Where the next word may begin. A dash is a gap too, unless it could be a sign."""
-        pair = self.text[start : start + 2]
-        if start in self.edges or {_kind(self.text[start - 1]), _kind(pair[:1])} == {"digit", "letter"}:
+        """Where the next word may begin."""
+        if start in (0, len(self.text)):
             yield start
-        if pair[:1] == " " or (pair[:1] in ("-", "_") and pair[1:].isalpha()):
+            return
+        (_, reached), (index, _) = self._sources[start - 1 : start + 1]
+        is_apart = reached < index or self.text[start - 1] == " " or start in self.ends
+        if is_apart or _NEEDS_NO_SPACE.search(self.text, start - 1, start + 1):
+            yield start
+        if self.text[start] == " " or _DASH.match(self.said, index):
             yield start + 1
 
     def past_word(self, start: int, word: str) -> list[int]:
