@@ -58,7 +58,7 @@ def test_a_servers_tools_are_treated_like_scripts(box, routing):
     environment = json.loads(text_of(box.chat("about")))
     assert [environment.get(name) for name in ("COLOUR", "ROOM", "UPSTREAM_KEY")] == ["blue", "hall", None]
 
-    assert "fx__picture({})" in text_of(box.chat("picture", "s"))
+    assert text_of(box.chat("picture", "s")) == "Shall I run fx picture?"
     assert "picture" not in words_in(box.home / "events")
     assert "[image: image/png]" in text_of(box.chat("yes", "s"))
 

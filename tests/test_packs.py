@@ -338,7 +338,7 @@ def test_each_example_in_the_manual_works_through_the_daemon(packed, fake):
         response = packed.chat(say, session=tool)
         assert response.headers[ROUTE] == "phrase", say
         if asks_first:
-            assert tool in text_of(response) and fake.calls == []
+            assert tool.replace("_", " ") in text_of(response) and fake.calls == []
             response = packed.chat("yes", session=tool)
         (result,) = packed.get("/v1/tool_history?limit=1").json()["entries"][0]["tool_results"]
         assert text_of(response) == json.loads(result["result"])["reply"], say
