@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import resource
 import shutil
 import socket
@@ -15,7 +16,6 @@ from fake_model import hang
 from harness import text_of, wait_until
 from rig import in_namespace, lowered, patched
 
-from frouter.server import heap
 from frouter.state.store import Store
 
 
@@ -143,7 +143,7 @@ def test_a_forwarded_question_writes_state_only_when_it_changes_a_session(box):
 
 def test_a_bug_is_a_500_and_a_log_line_that_quote_nothing(box):
     box.configure()
-    box.launch(command=patched("import frouter.server.endpoints as e; e.read_body = lambda raw: int(raw)"))
+    box.launch(command=patched("import frouter.server.endpoints as e; e.read_body = lambda raw, _: int(raw)"))
     response = box.chat("my diary")
     assert (response.status_code, response.headers["x-should-retry"]) == (500, "false")
     assert box.request_lines(1)[0]["status"] == "500"
@@ -166,14 +166,16 @@ def test_it_outlasts_running_out_of_descriptors(box):
     assert text_of(box.chat("ping")) == "Pong."
 
 
-def test_the_heap_is_tidied_once_after_use_and_never_while_idle(monkeypatch):
-    collections = []
-    monkeypatch.setattr(heap, "_TIDY_AFTER_S", 0)
-    monkeypatch.setattr(heap.gc, "collect", lambda: collections.append("full"))
-    tidied = heap.Heap()
-    tidied.tidy_when_due()
-    assert collections == []
-    tidied.note_use()
-    tidied.tidy_when_due()
-    tidied.tidy_when_due()
-    assert collections == ["full"]
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators keep no holes")
+def test_freed_memory_between_live_blocks_goes_back_after_a_request(box):
+    holes = """
+import frouter.server.heap as heap
+heap._TIDY_AFTER_S = 0
+blocks = [b"x" * (50_000 + n) for n in range(800)]
+kept = blocks[::40]
+del blocks"""
+    box.configure()
+    box.launch(wait_for_model=False, command=patched(holes))
+    before = box.rss_mb()
+    box.get("/health")
+    wait_until(lambda: box.rss_mb() < before - 20)

@@ -28,7 +28,7 @@ def read(data):
     """The head, the body, and what is left for the next request."""
     stream = io.BytesIO(data)
     start = read_head(stream)
-    return start, b"".join(read_body(stream, declared_length(start.fields))), stream.read()
+    return start, b"".join(read_body(stream, declared_length(start.fields, 9999), 9999)), stream.read()
 
 
 @st.composite

@@ -8,13 +8,10 @@ import re
 import select
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from harness import ROOT, text_of, user, wait_until
 from rig import answer, exchange, gated, head, lowered, patched, post
 
-from frouter.server.errors import HttpError
-from frouter.server.framing import MAX_BODY_BYTES, Budget
-from frouter.server.listener import MAX_CONNECTIONS
+from frouter.server.budget import MAX_BODY_BYTES, MAX_CONNECTIONS
 from frouter.tools.processes import MAX_RUNNING
 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
@@ -54,28 +51,6 @@ def test_a_large_body_is_refused_before_it_is_read(box):
     assert exchange(box, head(f"Content-Length: {MAX_BODY_BYTES + 1}")).status == 413
     assert exchange(box, head("Transfer-Encoding: chunked") + b"%x\r\n" % (MAX_BODY_BYTES + 1)).status == 413
     assert exchange(box, post(b" " * (MAX_BODY_BYTES + 1))).status == 413  # Sent without looking.
-
-
-def test_large_bodies_share_a_budget_that_short_ones_do_not_need():
-    budget = Budget(2**20)
-    with budget.claim() as first, budget.claim() as second:
-        first(2**20)
-        second(1000)
-        with pytest.raises(HttpError, match="Too many large requests"):
-            second(2**19)
-    with budget.claim() as third:
-        third(2**20)
-
-
-def test_past_the_bytes_in_flight_comes_503(box, upstream):
-    body = json.dumps({"messages": [user("x" * 25 * 2**20)]}).encode()
-    upstream.script(lambda wire: wire.wait_for_hang_up())
-    with box.start().connect() as first:
-        first.sendall(post(body))
-        wait_until(lambda: upstream.requests)
-        refusal = exchange(box, post(body))
-        assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
-        assert box.chat("hello").ok
 
 
 def test_a_request_that_trickles_gets_408_and_silence_is_hung_up_on(box):

@@ -317,6 +317,11 @@ def test_tls_is_verified_against_the_named_ca(box, tls):
     box.restart()
     assert [text_of(box.chat("hi", stream=stream)) for stream in (True, False)] == ["From upstream."] * 2
     assert len({seen.port for seen in tls.requests}) == 1
+    box.stop()
+    assert (
+        start(box, tls.url.replace("127.0.0.1", "localhost")).chat("hi").status_code == 502
+    )  # Not its name.
+    assert len(tls.requests) == 2
 
 
 def test_tls_through_a_proxy(box, tls, spare):

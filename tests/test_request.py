@@ -41,7 +41,7 @@ def bodies(draw):
 
 
 def read(raw):
-    return ChatRequest(read_body(raw))
+    return ChatRequest(read_body(bytearray(raw)))
 
 
 @given(

@@ -144,6 +144,7 @@ class Config:
     trusted_networks: tuple[IPv4Network | IPv6Network, ...] = setting(list_of(network), ())
     allowed_hosts: tuple[str, ...] = setting(list_of(_host), ())
     cors_origins: tuple[str, ...] = setting(list_of(_origin), ())
+    max_body_bytes: int | None = setting(optional(whole_number(1024, 2**30)), None)
 
     file: Path = field(default=Path("config.json"))
 

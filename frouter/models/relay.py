@@ -66,10 +66,10 @@ class Relayed:
         if self.status == 200 and not self.first:
             raise TransportError("the answer is empty")
 
-    def pieces(self) -> Iterator[bytes]:
-        """Raises `TransportError` when the answer is cut, even by a clean close."""
+    def pieces(self, hold: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
+        """Raises `TransportError` when the answer is cut, even by a clean close. `hold` hears each size."""
         try:
-            for piece in self._whole_pieces():
+            for piece in self._whole_pieces(hold):
                 yield piece
                 self.complaint = self.complaint or complaint_within(piece, self.is_event_stream)
                 if self.is_event_stream and not self.has_ended:
@@ -80,11 +80,12 @@ class Relayed:
         if self.is_event_stream and not self.has_ended:
             raise TransportError("the stream ended before the answer did")
 
-    def _whole_pieces(self) -> Iterator[bytes]:
+    def _whole_pieces(self, hold: Callable[[int], None]) -> Iterator[bytes]:
         """A key could not be blanked across two pieces, and half an event would hide the error after it."""
         held = b""
         for chunk in itertools.chain([self.first], self._rest):
             held += chunk
+            hold(len(held))
             if len(held) > _LONGEST_PIECE_BYTES:
                 end = len(held)
             elif self.is_event_stream:
@@ -109,8 +110,8 @@ class Relayed:
                 return
             self.first += chunk
 
-    def read(self, limit: int) -> bytes:
-        body = read_all(itertools.chain([self.first], self._rest), limit)
+    def read(self, limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
+        body = read_all(itertools.chain([self.first], self._rest), limit, hold)
         self.complaint = complaint_within(body, is_event_stream=False)
         return body
 

@@ -3,15 +3,18 @@
 import http.client
 import io
 import socket
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util.ssl_ import create_urllib3_context
 
 from frouter.net.watch import Watch, WatchedReader
 
+POOL_SIZE = 64
 PIECE_BYTES = 16 * 1024
 _FRAMING_BYTES = 32  # More than lies between the contents of two chunks.
 
@@ -83,7 +86,19 @@ class _TlsConnection(_Connection, HTTPSConnection):
 
 
 class WatchedAdapter(HTTPAdapter):
+    def __init__(self) -> None:
+        super().__init__(pool_maxsize=POOL_SIZE)
+        self._preparing = threading.Lock()
+
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         """The one hook to which every version of requests hands the pool."""
-        conn.ConnectionCls = _TlsConnection if conn.scheme == "https" else _Connection
-        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        with self._preparing:
+            if issubclass(conn.ConnectionCls, _Connection):
+                return
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+            # Each connection would load the CAs for itself, which takes 0.9 MB. A proxy's TLS needs that.
+            if conn.ca_certs and not (conn.proxy and conn.proxy.scheme == "https"):
+                conn.conn_kw["ssl_context"] = tls = create_urllib3_context()
+                tls.load_verify_locations(conn.ca_certs)
+                conn.ca_certs = None
+            conn.ConnectionCls = _TlsConnection if conn.scheme == "https" else _Connection

@@ -8,7 +8,7 @@ import http.client
 import os
 import ssl
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import requests
 import urllib3
@@ -19,7 +19,6 @@ from frouter.net.watch import Expired, Watch
 from frouter.version import VERSION
 
 CONNECT_TIMEOUT_S = 5.0  # For each address of the host. Looking its name up has only the resolver's limit.
-POOL_SIZE = 64
 
 Pieces = Sequence[bytes | memoryview]
 
@@ -50,7 +49,7 @@ class Transport:
         self._proxy = requests.utils.select_proxy(url, self._proxies) or ""
         bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
         self._ca_file = next(filter(None, bundles), None) if url.lower().startswith("https:") else None
-        self._adapter = WatchedAdapter(pool_maxsize=POOL_SIZE)
+        self._adapter = WatchedAdapter()
 
     def send(
         self,
@@ -96,7 +95,7 @@ class Transport:
 
     def close(self) -> None:
         """The connections close with their pool, once the requests in flight have let go of it."""
-        self._adapter = WatchedAdapter(pool_maxsize=POOL_SIZE)
+        self._adapter = WatchedAdapter()
 
 
 class Response:
@@ -135,10 +134,11 @@ class Response:
         return read_all(self.chunks(), limit)
 
 
-def read_all(chunks: Iterator[bytes], limit: int) -> bytes:
+def read_all(chunks: Iterator[bytes], limit: int, hold: Callable[[int], None] = lambda size: None) -> bytes:
     body = bytearray()
     for chunk in chunks:
         body += chunk
+        hold(len(body))
         if len(body) > limit:
             raise TransportError(f"the answer is over {limit} bytes")
     return bytes(body)

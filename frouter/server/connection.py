@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import socket
 import threading
 import time
@@ -12,9 +13,11 @@ from email.utils import formatdate
 from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from frouter.apis.body import IMAGE_COST
 from frouter.net.watch import Expired, HungUp, Watch, WatchedReader
 from frouter.server import endpoints, framing
 from frouter.server.access import parse_address
+from frouter.server.budget import Budget, Claim
 from frouter.server.endpoints import Endpoints
 from frouter.server.errors import HttpError
 
@@ -23,6 +26,7 @@ BODY_S = 60.0
 IDLE_S = 75.0
 WRITE_S = 60.0
 LINGER_S = 2.0
+_FIRST_BYTE_S = 1.0  # Till then a new connection does not count as idle.
 
 
 class Server(ThreadingHTTPServer):
@@ -30,7 +34,9 @@ class Server(ThreadingHTTPServer):
 
     admit: Callable[[], AbstractContextManager[Endpoints]]
     warn: Callable[[str], None]
-    budget: framing.Budget
+    budget: Budget
+    idle: dict["Connection", float]
+    """From when each may be closed, oldest first. Whoever takes a connection out decides its fate."""
     is_stopping: bool
 
 
@@ -38,7 +44,7 @@ class Connection(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: Server
     rfile: io.BufferedReader
-    _claim: Callable[[int], None]
+    claim: Claim
 
     def setup(self) -> None:
         self.connection: socket.socket = self.request
@@ -50,6 +56,8 @@ class Connection(BaseHTTPRequestHandler):
         self._instant = socket.socket(fileno=self.connection.fileno())
         self._instant.setblocking(False)
         self._closing = threading.Lock()
+        self._thread = threading.current_thread()
+        self._grace_s = _FIRST_BYTE_S
 
     def finish(self) -> None:
         with self._closing:  # Once it is closed, the descriptor's number can be another client's.
@@ -63,22 +71,37 @@ class Connection(BaseHTTPRequestHandler):
         self._unread = True
         self._started = self._chunked = False
         self._unsent = b""
-        try:
-            if not self.rfile.peek(1):
-                return
-        except (Expired, OSError):
+        if not self._await_request():
             return
         try:
             self._serve_request()
         except (HungUp, OSError):
             self.close_connection = True
-        self._socket_reader.watch = Watch(IDLE_S)
+        self._socket_reader.watch, self._grace_s = Watch(IDLE_S), 0
+
+    def _await_request(self) -> bool:
+        self.server.idle[self] = time.monotonic() + self._grace_s
+        arrived = b""
+        with contextlib.suppress(Expired, OSError):
+            arrived = self.rfile.peek(1)
+        return bool(self.server.idle.pop(self, None) and arrived)
+
+    def give_way(self) -> bool:
+        """For another thread: end this connection, unless a request has begun on it."""
+        if self.server.idle.get(self, math.inf) > time.monotonic() or not self.server.idle.pop(self, None):
+            return False
+        with self._closing, contextlib.suppress(OSError):
+            self._instant.shutdown(socket.SHUT_RDWR)
+        self._thread.join(LINGER_S)
+        return True
 
     def _serve_request(self) -> None:
         try:
             self._read_head()
-            with self.server.admit() as served, self.server.budget.claim() as self._claim:
-                served.dispatch(self)
+            with self.server.admit() as served:
+                self.claim = Claim(self.server.budget, served.app.config.max_body_bytes)
+                with contextlib.closing(self.claim):
+                    served.dispatch(self)
         except Expired:
             endpoints.refuse(self, _too_slow(HEAD_S))
         except HttpError as error:
@@ -105,16 +128,18 @@ class Connection(BaseHTTPRequestHandler):
         self.close_connection = "close" in wishes or (is_old and "keep-alive" not in wishes)
         self._unread = "transfer-encoding" in self.fields or self.fields.get("content-length", "0") != "0"
 
-    def read_body(self) -> bytes:
-        body = io.BytesIO()
+    def read_body(self) -> bytearray:
+        body, length = bytearray(), self.body_length()
+        self.claim.resize(IMAGE_COST * (length or 0), 0)
         for piece in self.body_pieces():
-            self._claim(body.tell() + len(piece))  # A mere promise of bytes takes nothing from others.
-            body.write(piece)
-        return body.getvalue()
+            if length is None:
+                self.claim.resize(IMAGE_COST * (len(body) + len(piece)), len(body))
+            body += piece
+        return body
 
     def body_length(self) -> int | None:
         """None for a chunked body. Raises `HttpError`."""
-        return framing.declared_length(self.fields)
+        return framing.declared_length(self.fields, self.claim.max_body_bytes)
 
     def body_pieces(self) -> Iterator[bytes]:
         """The body as it arrives. Raises `HttpError` or `HungUp`."""
@@ -123,7 +148,7 @@ class Connection(BaseHTTPRequestHandler):
             self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._socket_reader.watch = Watch(BODY_S)
         try:
-            yield from framing.read_body(self.rfile, length)
+            yield from framing.read_body(self.rfile, length, self.claim.max_body_bytes)
         except Expired:
             raise _too_slow(BODY_S) from None
         except OSError:

@@ -17,10 +17,11 @@ from frouter.config import Config, load
 from frouter.config.userfiles import ConfigError
 from frouter.server import control
 from frouter.server.access import Access
+from frouter.server.budget import STACK_BYTES
 from frouter.server.endpoints import Endpoints
 from frouter.server.errors import stopping
 from frouter.server.heap import Heap
-from frouter.server.listener import Listener
+from frouter.server.listener import NO_THREAD, Listener
 from frouter.server.metrics import Metrics
 from frouter.state.key_file import generated_key
 from frouter.text import Json
@@ -30,7 +31,6 @@ DRAIN_S = 3.0  # procd kills after five, and the MCP servers still have to be en
 SCRIPT_GRACE_S = 1.0
 _MCP_HANDOVER_S = 3.0
 _QUIET_S = 2.0
-_STACK_BYTES = 4 * 2**20  # With musl's 128 kB, deeply nested JSON would crash before a RecursionError.
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 _FIXED_AT_START = ("listen_host", "listen_port", "state_dir")
 
@@ -63,7 +63,7 @@ class Daemon:
             ) from None
 
     def run(self) -> None:
-        threading.stack_size(_STACK_BYTES)
+        threading.stack_size(STACK_BYTES)
         self._current.app.start(keep_warm=True)
         with selectors.DefaultSelector() as ready:
             ready.register(self._signals, selectors.EVENT_READ, self._take_signal)
@@ -120,10 +120,8 @@ class Daemon:
             self._in_background(partial(control.obey, orders.accept()[0], self._carry_out))
 
     def _in_background(self, work: Callable[[], object]) -> None:
-        try:
-            threading.Thread(target=work, name="control", daemon=True).start()
-        except RuntimeError as error:
-            self._logs.say(f"reload failed, so nothing has changed: {error}; raise the limit on threads")
+        if not self._listener.start_thread(work):
+            self._logs.say(f"reload failed, so nothing has changed: {NO_THREAD}")
 
     def _carry_out(self, order: Json) -> Json:
         self._lasting.forget(order["forget"])

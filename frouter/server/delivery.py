@@ -12,6 +12,7 @@ from frouter.net.watch import HungUp
 from frouter.routing.exchange import Answer, Exchange
 from frouter.routing.handoff import Forward
 from frouter.routing.turn import Turn
+from frouter.server.budget import Claim
 from frouter.server.errors import HttpError, stopping
 from frouter.state.logs import RequestRecord
 from frouter.text import clip
@@ -27,6 +28,7 @@ class Client(Protocol):
     """Whoever waits for the response. Writing to one that is gone raises `HungUp`."""
 
     address: str
+    claim: Claim
     command: str
     path: str
     fields: dict[str, str]
@@ -34,7 +36,7 @@ class Client(Protocol):
     extra_headers: dict[str, str]
     """Added to whatever response follows."""
 
-    def read_body(self) -> bytes: ...
+    def read_body(self) -> bytearray: ...
     def gone(self) -> bool: ...
     def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None: ...
     def write(self, data: bytes) -> None: ...
@@ -66,7 +68,7 @@ class Delivery:
             self._client.abort()
 
     def log(self, started: float) -> RequestRecord:
-        relayed = self._accepted
+        relayed, self._accepted = self._accepted, None  # Its watch refers to us, and would keep the body.
         words = words_in(bytes(self._transcribed), relayed.is_event_stream) if relayed else None
         ms = (time.monotonic() - started) * 1000
         return self._app.log(self._exchange, self._client.address, ms, self._status, words)
@@ -116,7 +118,7 @@ class Delivery:
         return self._relay_pieces(relayed, None if complaint or relayed.is_event_stream else relayed.length)
 
     def _relay_whole(self, relayed: Relayed) -> None:
-        body, status = relayed.read(_HELD_BYTES), relayed.status
+        body, status = relayed.read(_HELD_BYTES, self._client.claim.hold_answer), relayed.status
         if 200 <= status < 300 and not relayed.complaint and self._request.dialect.mark in body:
             self._accept(relayed)
             self._transcribe(body)
@@ -135,7 +137,7 @@ class Delivery:
         write = self._write if self._forward.note else self._client.write  # Only a retry needs the care.
         self._start(relayed.status, relayed.headers, length)
         try:
-            for piece in relayed.pieces():
+            for piece in relayed.pieces(self._client.claim.hold_answer):
                 write(redact(piece) if length is None and is_suspect(piece) else piece)
                 self._transcribe(piece)
         except TransportError as error:

@@ -89,8 +89,10 @@ class Endpoints:
     def _converse(self, client: Client, caller: Caller, path: str, started: float) -> None:
         _require(client, "POST")
         try:
-            request = _APIS[path](read_body(client.read_body()))
+            request = _APIS[path](read_body(client.read_body(), client.claim.resize))
         except BadRequest as error:
+            if client.claim.is_metered:  # The thread would keep the stack that deep nesting has touched.
+                client.abort()
             raise bad_request(str(error)) from None
         turn = request.turn(client.fields, caller, self.app.config.bypass_patterns)
         with self.app.router.route(turn, client.gone) as exchange:

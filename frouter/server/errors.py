@@ -28,8 +28,8 @@ def bad_request(message: str) -> HttpError:
     return HttpError(400, "bad-request", message)
 
 
-def busy(what: str) -> HttpError:
-    return HttpError(503, "busy", f"Too many {what} at once. Try again in a moment.", {"Retry-After": "1"})
+def busy(cause: str) -> HttpError:
+    return HttpError(503, "busy", f"{cause} Try again in a moment.", {"Retry-After": "1"})
 
 
 def stopping() -> HttpError:

@@ -2,21 +2,16 @@
 
 import io
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from frouter.server.errors import HttpError, bad_request, busy
+from frouter.server.errors import HttpError, bad_request
 from frouter.text import HTTP_TOKEN
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 100
-MAX_BODY_BYTES = 32 * 2**20
-MAX_BYTES_IN_FLIGHT = 48 * 2**20
 
-_UNMETERED_BYTES = 64 * 1024  # So that big uploads cannot shut out a short command.
-_PIECE_BYTES = 64 * 1024
+_PIECE_BYTES = 32 * 1024
 _MAX_LINE_BYTES = 1024
 _MAX_TRAILERS = 32
 _REQUEST_LINE = re.compile(rf"({HTTP_TOKEN}) ([!-~\x80-\xff]+) (HTTP/1\.[01])")
@@ -30,35 +25,6 @@ class Head(NamedTuple):
     version: str
     fields: dict[str, str]
     """By lower-case name. Repeated headers are joined by commas."""
-
-
-class Budget:
-    """The bytes of request bodies that are in memory at once."""
-
-    def __init__(self, limit: int = MAX_BYTES_IN_FLIGHT) -> None:
-        self._free = limit
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def claim(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that grows the claim to a body size, or raises `HttpError`."""
-        held = 0
-
-        def grow_to(size: int) -> None:
-            nonlocal held
-            more = size - _UNMETERED_BYTES - held
-            if more > 0:
-                with self._lock:
-                    if more > self._free:
-                        raise busy("large requests")
-                    self._free -= more
-                held += more
-
-        try:
-            yield grow_to
-        finally:
-            with self._lock:
-                self._free += held
 
 
 def read_head(stream: io.BufferedIOBase) -> Head:
@@ -94,7 +60,7 @@ def _bad_http() -> HttpError:
     return HttpError(400, "bad-http", message)
 
 
-def declared_length(headers: Mapping[str, str]) -> int | None:
+def declared_length(headers: Mapping[str, str], limit: int) -> int | None:
     """None for a chunked body. Repeated headers come joined by commas, and so are refused."""
     length, coding = headers.get("content-length"), headers.get("transfer-encoding")
     if headers.get("content-encoding", "identity").lower() != "identity":
@@ -107,13 +73,13 @@ def declared_length(headers: Mapping[str, str]) -> int | None:
         return None
     if length is not None and not re.fullmatch(r"[0-9]{1,19}", length.strip()):
         raise bad_request("Content-Length must be one whole number.")
-    return _within_limit(int(length or 0))
+    return _within_limit(int(length or 0), limit)
 
 
-def read_body(stream: io.BufferedIOBase, length: int | None) -> Iterator[bytes]:
+def read_body(stream: io.BufferedIOBase, length: int | None, limit: int) -> Iterator[bytes]:
     total = 0
     for missing in _chunk_sizes(stream) if length is None else [length]:
-        total = _within_limit(total + missing)
+        total = _within_limit(total + missing, limit)
         while missing:
             if not (piece := stream.read1(min(missing, _PIECE_BYTES))):
                 raise bad_request("The body ended early. Send all of it.")
@@ -133,8 +99,8 @@ def _chunk_sizes(stream: io.BufferedIOBase) -> Iterator[int]:
     raise bad_request("The chunked body is malformed. Check its chunk sizes and line ends.")
 
 
-def _within_limit(size: int) -> int:
-    if size > MAX_BODY_BYTES:
-        message = f"The body is over {MAX_BODY_BYTES // 2**20} MB. Send fewer or smaller images."
-        raise HttpError(413, "too-large", message)
+def _within_limit(size: int, limit: int) -> int:
+    if size > limit:
+        remedy = "Send fewer or smaller images, or raise max_body_bytes."
+        raise HttpError(413, "too-large", f"The body is over {limit:,} bytes. {remedy}")
     return size

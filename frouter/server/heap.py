@@ -10,22 +10,31 @@ import math
 import time
 
 _TIDY_AFTER_S = 3.0
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 class Heap:
     def __init__(self) -> None:
         self._due = math.inf
+        _glibc("mallopt", _M_ARENA_MAX, 1)  # Each further arena takes 64 MB of address space.
+        _glibc("mallopt", _M_MMAP_THRESHOLD, 2**17)  # Or it rises to 32 MB, and freed bodies stay.
 
     def note_use(self) -> None:
         self._due = min(self._due, time.monotonic() + _TIDY_AFTER_S)
 
     def tidy_when_due(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._due = math.inf
-        gc.collect()
-        # ctypes is optional, musl needs no trim, and an import fails while descriptors are used up.
-        with contextlib.suppress(ImportError, AttributeError, OSError):
-            import ctypes
+        if time.monotonic() >= self._due:
+            self._due = math.inf
+            tidy()
 
-            ctypes.pythonapi.malloc_trim(0)
+
+def tidy() -> None:
+    gc.collect()
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(function: str, *arguments: int) -> None:
+    with contextlib.suppress(ImportError, AttributeError, OSError):  # ctypes is optional; musl needs none.
+        import ctypes
+
+        getattr(ctypes.pythonapi, function)(*arguments)

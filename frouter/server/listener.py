@@ -1,4 +1,4 @@
-"""The listening socket, and the cap on connections."""
+"""The listening socket, and the threads that its connections take."""
 
 import collections
 import contextlib
@@ -12,13 +12,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from frouter.net.watch import TICK_S
+from frouter.server.budget import Budget, box_memory
 from frouter.server.connection import LINGER_S, Connection, Server
 from frouter.server.endpoints import Endpoints
 from frouter.server.errors import busy
-from frouter.server.framing import Budget
 
-MAX_CONNECTIONS = 256
+NO_THREAD = "the system gives frouter no more threads; raise `ulimit -u`, `-v` or `-d`, or TasksMax"
 _LINGERING = 64
+_THREAD_EXIT_S = 0.002  # The kernel frees a thread a moment after `join` returns.
 
 
 class Listener(Server):
@@ -34,9 +35,10 @@ class Listener(Server):
     ) -> None:
         self.admit = admit
         self.warn = warn
-        self.budget = Budget()
+        self.budget = Budget(box_memory())
+        self.idle = {}
         self.is_stopping = False
-        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._slots = threading.BoundedSemaphore(self.budget.connections)
         self._turned_away = collections.deque[tuple[float, socket.socket]]()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host.strip("[]"), port), Connection)
@@ -50,34 +52,51 @@ class Listener(Server):
         try:
             return super().get_request()
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):  # The connection stays queued, and we would spin.
+            # The connection stays queued, and we would spin.
+            if error.errno in (errno.EMFILE, errno.ENFILE) and not self._close_idlest():
                 self.warn("out of file descriptors, so new connections wait; raise `ulimit -n`")
                 time.sleep(TICK_S)
             raise
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        if self._slots.acquire(blocking=False):
+        def serve() -> None:
             try:
-                return super().process_request(request, client_address)
-            except RuntimeError:  # No memory for another thread.
+                self.process_request_thread(request, client_address)
+            finally:
                 self._slots.release()
-        return self._turn_away(request)
 
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
+        while not self._slots.acquire(blocking=False):
+            if not self._close_idlest():
+                cap = f"{self.budget.connections} connections are in use, which is {self.budget.cap_reason}"
+                return self._turn_away(request, cap)
+        if not self.start_thread(serve):
             self._slots.release()
+            self._turn_away(request, NO_THREAD)
+        return None
+
+    def start_thread(self, job: Callable[[], object]) -> bool:
+        """Once threads have run out, all idle connections go: scripts and a reload need some too."""
+        for _ in range(2):
+            with contextlib.suppress(RuntimeError, MemoryError):
+                threading.Thread(target=job, daemon=True).start()
+                return True
+            while self._close_idlest():
+                pass
+            time.sleep(_THREAD_EXIT_S)
+        return False
 
     def close_turned_away(self) -> None:
         waiting = self._turned_away
         while waiting and (len(waiting) > _LINGERING or waiting[0][0] < time.monotonic()):
             waiting.popleft()[1].close()
 
-    def _turn_away(self, client: socket.socket) -> None:
+    def _close_idlest(self) -> bool:
+        return any(connection.give_way() for connection in list(self.idle))
+
+    def _turn_away(self, client: socket.socket, reason: str) -> None:
         """It stays open for a moment, since closing on an unread request would lose the client our answer."""
-        self.warn(f"over {MAX_CONNECTIONS} connections; answering new ones with 503")
-        body = busy("connections").body
+        self.warn(f"answering new connections with 503: {reason}")
+        body = busy(f"Too busy: {reason}.").body
         head = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
         with contextlib.suppress(OSError):
             client.sendall(
