@@ -71,14 +71,18 @@ def run_loop(
     propose: Callable[[], Completion | None],
     perform: Callable[[Tool, Json], Result],
     show: Callable[[str], str] = str,
+    stops_at_failure: bool = False,
 ) -> Completion | None:
     """Runs until `propose` answers in words, which is returned, or has nothing more.
 
-    `show` makes what the model reads of a result.
+    `show` makes what the model reads of a result. With `stops_at_failure`, the calls after a failed one in
+    its round do not run, since they may depend on it.
     """
     while True:
         while transcript.waiting:
             checked = validate(transcript.waiting[0], tools)
+            if stops_at_failure and not all(done.result.ok for done in transcript.rounds[-1]):
+                checked = Result.failure("Not run, because an earlier call of this round failed.")
             if isinstance(checked, Result):
                 outcome = Outcome(transcript.waiting[0], checked, ran=False)
             else:

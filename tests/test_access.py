@@ -78,7 +78,7 @@ def test_a_caller_is_a_configured_key_or_else_an_address():
         for who in ((LAN, bearer("key-of-ann")), ("::1", bearer("key-of-ann")), (LAN, bearer("key-of-bob")))
     )
     assert ann.id == ann_at_home.id != bob.id and "key-of-ann" not in ann.id
-    assert (ann.is_owner, ann_at_home.is_owner) == (False, True)
+    assert (ann.is_owner, ann_at_home.is_owner) == (False, False)
     proxied = [admit({}, "::1", {**bearer("made"), "x-forwarded-for": f"192.0.2.{n}"}) for n in (1, 2)]
     assert proxied[0].id != proxied[1].id and not proxied[0].is_owner
 
@@ -169,7 +169,7 @@ def test_a_configured_origin_gets_preflights_answers_and_refusals(box):
     assert seen == [(204, PAGE), (200, PAGE), (401, PAGE)]
 
 
-def test_a_caller_sees_its_own_history_and_the_owner_sees_all(box):
+def test_a_caller_sees_its_own_history(box):
     def sessions(headers):
         return [e["session_key"] for e in box.get("/v1/tool_history", headers=headers).json()["entries"]]
 
@@ -178,7 +178,7 @@ def test_a_caller_sees_its_own_history_and_the_owner_sees_all(box):
     for name in ("ann", "bob"):
         box.chat("ping", session=name, headers=bearer(f"key-of-{name}"))
     assert sessions({**bearer("key-of-ann"), "X-Forwarded-For": LAN}) == ["ann"]
-    assert sessions(bearer("key-of-ann")) == ["bob", "ann"]
+    assert sessions(bearer("key-of-ann")) == ["ann"]
 
 
 @pytest.mark.parametrize("header", FORWARDING_HEADERS)

@@ -404,7 +404,8 @@ def test_forget_reaches_a_running_daemon(run, box, routing):
     assert box.chat("lamp on", "c").headers[ROUTE] == "upstream"
     box.chat("again", "a")
     assert len(routing.requests[-1].messages) > 2
-    assert json.loads(run("forget", "all", "--json", "--config", box.home)[1]) == {"routes": 0, "sessions": 1}
+    counts = json.loads(run("forget", "all", "--json", "--config", box.home)[1])
+    assert counts.items() >= {"routes": 0, "sessions": 1, "history": 2}.items()
     box.chat("again", "b")
     assert len(routing.requests[-1].messages) == 2
 

@@ -70,7 +70,7 @@ def test_paths_start_at_the_file_and_expand(monkeypatch):
 def test_a_variable_is_expanded_once_and_never_in_a_comment(monkeypatch):
     monkeypatch.setenv("KEY", 'a"${UNSET}')
     data = {"_": "${UNSET}", "api_keys": ["${KEY}"], "routing": {**MODEL, "_old": {"x": "${UNSET}"}}}
-    assert from_json(data, FILE).api_keys == ('a"${UNSET}',)
+    assert from_json(data, FILE).api_keys[0].key == 'a"${UNSET}'
 
 
 def test_qwen_serves_only_when_routing_is_absent():

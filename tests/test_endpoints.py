@@ -72,11 +72,11 @@ def test_metrics_count_what_the_log_says_and_outlast_a_reload(box):
     assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     samples = dict(line.split(" ") for line in response.text.splitlines() if not line.startswith("#"))
     assert {
-        'frouter_requests_total{route="phrase",status="200"}': "2",
-        'frouter_requests_total{route="upstream",status="200"}': "2",
+        'frouter_requests_total{route="phrase",status="200"}': "3",
+        'frouter_requests_total{route="upstream",status="200"}': "1",
         'frouter_requests_total{route="refused",status="400"}': "1",
-        'frouter_request_seconds_bucket{route="phrase",le="+Inf"}': "2",
-        'frouter_request_seconds_count{route="phrase"}': "2",
+        'frouter_request_seconds_bucket{route="phrase",le="+Inf"}': "3",
+        'frouter_request_seconds_count{route="phrase"}': "3",
         "frouter_routing_calls_total": "1",
         'frouter_tool_runs_total{tool="ping"}': "2",
         'frouter_tool_failures_total{tool="jam"}': "1",

@@ -74,8 +74,8 @@ def test_another_routing_failure_goes_upstream_without_a_retry(box, routing):
     assert len(routing.requests) == 1
 
 
-def test_a_missing_upstream_is_a_503_that_says_what_to_set(box):
-    response = box.start(routing=None, upstream=None).chat("hello")
+def test_a_missing_upstream_is_a_503_for_a_program_and_says_what_to_set(box):
+    response = box.start(routing=None, upstream=None).chat("hello", response_format={"type": "json_object"})
     assert response.status_code == 503
     assert 'Set "upstream"' in response.json()["error"]["message"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import frouter
-from frouter.config import Config
+from frouter.config import Config, Model
 from frouter.config.keys import Keys
 from frouter.language import Language
 from frouter.models.answers import Call, Completion
@@ -46,7 +46,14 @@ class Bench:
         fan = Tool(
             "fan", "", no_parameters(), lambda *_: self.runs.append("fan") or Result("{}"), reply="Whirr."
         )
-        self.router = Router(Config(), Keys(), Language(), {"fan": fan}, proposers, Past(folder, print))
+        self.router = Router(
+            Config(upstream=Model("http://127.0.0.1:1/v1", "never asked")),
+            Keys(),
+            Language(),
+            {"fan": fan},
+            proposers,
+            Past(folder, print),
+        )
 
     def send(self, turn, delivered=True):
         with self.router.route(turn, lambda: False) as exchange:

@@ -56,11 +56,11 @@ def test_a_script_can_word_its_own_reply(box):
     assert text_of(box.start(routing=None).chat("read the gauge")) == "Half full."
 
 
-def test_a_phrase_that_fails_is_handed_off_with_the_failure(box, routing, upstream):
+def test_a_phrase_that_fails_is_answered_at_once_with_the_reason(box, routing, upstream):
     (box.home / "level").unlink()
-    assert route_of(box.start().chat("read the gauge")) == "upstream"
-    assert "Exit status 1" in upstream.requests[0].messages[-1]["content"]
-    assert routing.requests == []
+    response = box.start().chat("read the gauge")
+    assert text_of(response).startswith("gauge failed: Exit status 1") and "level" in text_of(response)
+    assert (route_of(response), routing.requests, upstream.requests) == ("phrase", [], [])
 
 
 def test_a_template_skips_the_wording_round_but_not_the_check(box, routing):

@@ -1,7 +1,7 @@
 """What the clients' APIs have in common: a list of messages with roles, which is read as a `Turn`."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from frouter.apis import markers
 from frouter.apis.body import BadRequest
@@ -72,6 +72,14 @@ class ApiRequest:
         session_id = self._session_id(headers)
         is_shared = session_id == str(self.body.get("user")).strip()
         return Turn(text, caller, session_id, history, kind, skip, about, is_shared)
+
+    def blank(self, without_private: Callable[[str], str]) -> None:
+        """Takes private turns out of what the client resent."""
+        for message in self.messages:
+            parts = (part for part in as_list(message.get("content")) if isinstance(part, dict))
+            for holder, name in [(message, "content"), *((part, "text") for part in parts)]:
+                if isinstance(holder.get(name), str):
+                    holder[name] = without_private(holder[name])
 
     def amended(self, forward: Forward) -> list[Json]:
         """The messages, with the pending turns before the current one and the note at its end."""

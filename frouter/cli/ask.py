@@ -21,7 +21,7 @@ from frouter.net.watch import never
 from frouter.routing.exchange import Answer, Exchange
 from frouter.text import Json, printable
 
-_UNANSWERED = ("confirm", "cancelled", "too-late", "no-upstream", "tool-failed")
+_UNANSWERED = ("confirm", "cancelled", "too-late", "no-upstream", "tool-failed", "private")
 _ERROR_BYTES = 2**20
 
 

@@ -5,12 +5,14 @@ import argparse
 from frouter.cli.home import load_folders
 from frouter.cli.output import Failure, counted, show, show_json, to_stderr
 from frouter.server import control
-from frouter.state.store import ROUTES, SESSIONS, Store
+from frouter.state.store import HISTORY, ROUTES, SESSIONS, Store
+
+_NOUNS = {ROUTES: "route", SESSIONS: "session", HISTORY: "history record"}
 
 
 def run(options: argparse.Namespace) -> int:
     config = load_folders(options)
-    kinds = [ROUTES, SESSIONS] if options.what == "all" else [options.what]
+    kinds = [ROUTES, SESSIONS, HISTORY] if options.what == "all" else [options.what]
     try:
         counts = {kind: Store(config.state_dir / kind, 0, to_stderr).clear() for kind in kinds}
     except OSError as error:
@@ -20,5 +22,5 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         show_json(counts)
     else:
-        show(f"Forgot {' and '.join(counted(count, kind[:-1]) for kind, count in counts.items())}.")
+        show(f"Forgot {' and '.join(counted(count, _NOUNS[kind]) for kind, count in counts.items())}.")
     return 0

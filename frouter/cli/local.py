@@ -33,8 +33,9 @@ class Unlogged(Logs):
         self._tell = tell
         super().__init__(config, Keys.of(config))
 
-    def say(self, message: str) -> None:
-        self._tell(self._keys.redact(message))
+    def say(self, message: str) -> str:
+        self._tell(line := self._keys.redact(message))
+        return line
 
     def request(self, record: RequestRecord) -> None:
         pass

@@ -109,6 +109,23 @@ def _mcp_server(value: Any, key: str) -> McpServer:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ApiKey:
+    key: str = setting(_caller_key)
+    name: str = setting(matching(r"[\w.-]{1,64}", "1 to 64 letters, digits, _, . or -"))
+    tools: tuple[str, ...] | None = setting(_tool_names, None)  # With wildcards. None stands for all.
+
+
+def _api_keys(value: Any, key: str) -> tuple[ApiKey, ...]:
+    def entry(item: Any, place: str) -> ApiKey:
+        return block(ApiKey)(item, place) if isinstance(item, dict) else ApiKey(_caller_key(item, place), "")
+
+    keys = list_of(entry)(value, key)
+    if len({entry.key for entry in keys}) < len({(entry.key, entry.name, entry.tools) for entry in keys}):
+        raise Invalid(key, "holds the same key under two names or lists of tools; give each its own key")
+    return keys
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Config:
     listen_host: str = setting(words, "127.0.0.1")
     listen_port: int = setting(whole_number(0, 65535), 18790)
@@ -140,7 +157,7 @@ class Config:
     builtin_tools: BuiltinTools = setting(block(BuiltinTools), BuiltinTools())
     mcp_servers: dict[str, McpServer] = setting(mapping_of(_mcp_server), {})
 
-    api_keys: tuple[str, ...] = setting(list_of(_caller_key), ())
+    api_keys: tuple[ApiKey, ...] = setting(_api_keys, ())
     trusted_networks: tuple[IPv4Network | IPv6Network, ...] = setting(list_of(network), ())
     allowed_hosts: tuple[str, ...] = setting(list_of(_host), ())
     cors_origins: tuple[str, ...] = setting(list_of(_origin), ())

@@ -35,7 +35,7 @@ class Keys:
 
     @classmethod
     def of(cls, config: Config, *more: str) -> "Keys":
-        values = [*config.api_keys, *more]
+        values = [*(entry.key for entry in config.api_keys), *more]
         for model in filter(None, (config.routing, *config.upstreams)):
             values += keys_of_model(model)
         for server in config.mcp_servers.values():

@@ -1,7 +1,7 @@
 """Step 3: the calls that once fulfilled a message, made again without the model."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from frouter.language import Language, split
@@ -61,15 +61,22 @@ class Memory(Proposer):
             return
         # Some servers refuse calls that they did not sign.
         if not all(done.result.ok for done in outcomes) or task.ending.why == "routing-error":
-            self._store.delete(self._key(task))
+            self._store.delete(self._key(task, task.tools))
         elif task.ending.why == "complete" and not task.was_held and len(reply) <= _LONGEST_REPLY:
             self._remember(task, reply)
 
-    def _key(self, task: Task) -> str:
-        return digest(self._setup, _FINAL_MARK.sub("", task.text.strip()).casefold())
+    def _key(self, task: Task, tools: Collection[str]) -> str:
+        """What a model chose among a caller's few tools does not hold for a caller with more."""
+        return digest(
+            self._setup,
+            [name for name in task.all_tools if name not in tools],
+            _FINAL_MARK.sub("", task.text.strip()).casefold(),
+        )
 
     def _recall(self, task: Task) -> Route | None:
-        saved = self._store.get(self._key(task))
+        saved = self._store.get(self._key(task, task.all_tools)) or self._store.get(
+            self._key(task, task.tools)
+        )
         route = saved and Route(**saved)
         if not route or (self._is_guarded() and not route.was_guarded):
             return None
@@ -79,14 +86,14 @@ class Memory(Proposer):
         return route if holds else None
 
     def _remember(self, task: Task, reply: str) -> None:
-        rounds, known = task.transcript.rounds, self._store.peek(self._key(task))
+        rounds, known = task.transcript.rounds, self._store.peek(self._key(task, task.tools))
         steps = [[(done.call.name, done.call.arguments or {}) for done in outcomes] for outcomes in rounds]
         after = digest(list(_calls_in(task.context[-1:])))
         same_elsewhere = bool(known) and digest(known["steps"]) == digest(steps) and known["after"] != after
         context = None if self._stands_alone(task, steps[0], same_elsewhere) else _said_in(task.context)
         results, verbatim = list(map(_results, rounds)), _verbatim(task, steps)
         route = Route(steps, results, reply, verbatim, self._is_guarded(), context, after)
-        self._store.put(self._key(task), route._asdict())
+        self._store.put(self._key(task, task.tools), route._asdict())
 
     def _stands_alone(self, task: Task, calls: list[tuple[str, Json]], same_elsewhere: bool) -> bool:
         """Whether nothing in the calls can have come from the context, also in a language without a table."""
@@ -128,8 +135,8 @@ def _results(outcomes: Sequence[Outcome]) -> str:
 
 
 def _verbatim(task: Task, steps: list[list[tuple[str, Json]]]) -> list[str]:
-    calls = [call for step in steps for call in step if call[0] in task.tools]
-    values = (value for name, given in calls for value in _free_text(given, task.tools[name].parameters))
+    calls = [call for step in steps for call in step if call[0] in task.all_tools]
+    values = (value for name, given in calls for value in _free_text(given, task.all_tools[name].parameters))
     pieces = {piece for value in values for piece in re.findall(r"\w+", value.casefold())}
     return [word for word in task.text.split() if any(piece in word.casefold() for piece in pieces)]
 

@@ -66,7 +66,9 @@ class Task:
         """The model's, in its latest call, where that is known."""
 
         # These belong to the request that carries the task now.
+        self.all_tools: Mapping[str, Tool] = {}
         self.tools: Mapping[str, Tool] = {}
+        """Those that the caller may use."""
         self.language: Language
         self.gone: Callable[[], bool] = never
         self.cost = Cost()
@@ -88,6 +90,12 @@ class Task:
     def not_run(self) -> list[Call]:
         refused = [done.call for done in self.transcript.outcomes if not done.ran]
         return [*refused, *self.transcript.waiting, *self.doubted]
+
+    @property
+    def is_private(self) -> bool:
+        """It has to do with a private tool, so none of it may leave the box."""
+        calls = [*(done.call for done in self.ran), *self.not_run, *(c for d in self.doubts for c in d.calls)]
+        return any(call.name in self.all_tools and self.all_tools[call.name].private for call in calls)
 
     def has_open_failure(self) -> bool:
         """A later round makes a failure good with the same tool; a made-up name, with any tool."""
@@ -116,12 +124,18 @@ class Proposer:
     route: str
     is_instant = True
     """It waits for no model."""
+    is_remote = False
+    """Asking it sends the message off the box."""
 
     def propose(self, task: Task) -> Proposal:
         raise NotImplementedError
 
     def ended(self, task: Task) -> None:
         """Hears how a task ended, whoever proposed its calls."""
+
+    def saying_for(self, tool: Tool) -> str | None:
+        """A message that it would take for that tool, to suggest to a user."""
+        return None
 
 
 class ExactProposer(Proposer):
@@ -138,6 +152,10 @@ class ExactProposer(Proposer):
         if task.route != self.route:
             return None
         if task.has_open_failure():
-            return Ending("tool-failed")
+            call, result, _ = next(done for done in task.transcript.outcomes if not done.result.ok)
+            told = task.language.say(
+                "failed", task.text, tool=call.name.replace("_", " "), reason=result.reason
+            )
+            return Ending("tool-failed", told)
         reply = task.templated_reply()
         return Ending(self.route, reply, complete=True) if reply else Doubt("no-reply")

@@ -16,15 +16,16 @@ from frouter.tools import replies
 HOLD_S = 60.0
 
 
-def question_for(task: Task, calls: Sequence[Call], language: Language) -> str:
+def question_for(task: Task, calls: Sequence[Call]) -> str:
     asked = replies.question_for(
-        [(task.tools[call.name], call.arguments or {}) for call in calls], language, task.text
+        [(task.tools[call.name], call.arguments or {}) for call in calls], task.language, task.text
     )
     return "\n".join([*map(describe, task.ran), asked])
 
 
-def as_asked(text: str, calls: Sequence[Call], turn: Turn) -> Question:
-    return Question(text, [(call.name, call.arguments) for call in calls], digest(turn.answers[:1]))
+def as_asked(text: str, task: Task, calls: Sequence[Call], turn: Turn) -> Question:
+    told = [(call.name, None if task.is_private else call.arguments) for call in calls]
+    return Question(text, told, digest(turn.answers[:1]))
 
 
 def resumed(

@@ -30,6 +30,7 @@ class Exchange:
 
     def __init__(self, turn: Turn, gone: Callable[[], bool]) -> None:
         self.text = turn.text
+        self.caller = turn.caller
         self.fingerprint: int | None = hash((turn.text, turn.skip, turn.history))
         """The same in a retry. None once the session has moved on."""
         self.gone = gone

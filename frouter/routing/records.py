@@ -6,6 +6,7 @@ from frouter.proposers.task import Task
 from frouter.routing.exchange import Answer, Exchange
 from frouter.routing.handoff import Forward
 from frouter.state.logs import RequestRecord
+from frouter.state.private import PRIVATE
 from frouter.text import Json, clip
 
 _HISTORY_RESULT_CHARS = 2000
@@ -18,20 +19,24 @@ def log_record(
     names = [(done.call.name if done.call.name in tools else "?", done) for done in exchange.outcomes]
     ran = tuple(name for name, done in names if done.ran)
     failed = tuple(name for name, done in names if not done.result.ok)
+    calls = exchange.cost.model_calls
     return RequestRecord(
-        client, exchange.route, exchange.why, ran, failed, exchange.cost.model_calls, ms, status
+        client, exchange.route, exchange.why, ran, failed, calls, ms, status, exchange.caller.name
     )
 
 
 def history_entry(task: Task, exchange: Exchange) -> Json:
+    """Of a private task, only which tools ran and whether they succeeded."""
+    hides, calls, results = task.is_private, [], []
+    for call, result, _ in exchange.outcomes:
+        calls.append({"name": call.name, "arguments": {} if hides else call.arguments})
+        shown = PRIVATE if hides else clip(result.text, _HISTORY_RESULT_CHARS)
+        results.append({"name": call.name, "ok": result.ok, "result": shown})
     return {
         "session_key": exchange.session_name,
-        "user_message": task.text,
-        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call, _, _ in exchange.outcomes],
-        "tool_results": [
-            {"name": call.name, "ok": result.ok, "result": clip(result.text, _HISTORY_RESULT_CHARS)}
-            for call, result, _ in exchange.outcomes
-        ],
+        "user_message": PRIVATE if hides else task.text,
+        "tool_calls": calls,
+        "tool_results": results,
         "tool_rounds": len(task.transcript.rounds),
     }
 

@@ -13,14 +13,17 @@ from frouter.net.watch import HungUp, never
 from frouter.proposers.task import Ending, Proposer, Task
 from frouter.routing import confirm, records
 from frouter.routing.exchange import Answer, Exchange
-from frouter.routing.handoff import Forward, forward_for
+from frouter.routing.handoff import Forward, forward_for, without_upstream
 from frouter.routing.session import Session
 from frouter.routing.sessions import Sessions
 from frouter.routing.steps import NeedsConfirmation, Runs, Steps, next_step
 from frouter.routing.turn import Kind, Turn
 from frouter.state.history import History
+from frouter.state.private import PrivateLines
 from frouter.state.sessions import SessionFiles, Stored
 from frouter.tools.tool import Tool
+
+_PROGRAMS = ("json-output", "tool-choice", "several-choices")  # Those need an error, not an excuse.
 
 
 class Past:
@@ -29,6 +32,7 @@ class Past:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
         self.sessions = Sessions(SessionFiles(state_dir, warn))
         self.history = History(state_dir, warn)
+        self.private = PrivateLines(state_dir, warn)
         self.runs = Runs()
         self.stopping = threading.Event()
 
@@ -84,8 +88,7 @@ class Router:
         self, turn: Turn, proposers: Sequence[Proposer] | None = None
     ) -> tuple[Task, Completion | Ending]:
         """What would be done first for a message that starts a session. No tool runs and nothing is kept."""
-        task = Task(turn.text)
-        task.tools, task.language = self.tools, self._language
+        task = self._equipped(Task(turn.text), turn)
         asked = self.proposers if proposers is None else proposers
         return task, Ending(turn.skip) if turn.skip else next_step(task, asked)
 
@@ -103,7 +106,7 @@ class Router:
     def _decide(self, turn: Turn, session: Session, exchange: Exchange) -> None:
         stored = session.load(turn, self._config)
         exchange.session_name, retried = stored.name, exchange.task
-        task = exchange.task = self._task_for(turn, session, stored, exchange)
+        task = exchange.task = self._equipped(self._task_for(turn, session, stored, exchange), turn)
         is_stale = task is retried and self._past.runs.since(task)
         caveat = self._language.say("earlier_run", like=task.text) + " " if is_stale else ""
         is_stored = task is retried and task.ending is not None and session.is_named
@@ -112,29 +115,51 @@ class Router:
         try:
             ending = self._finish(turn, task, exchange)
         except NeedsConfirmation as needed:
-            held, ending = (
-                needed.calls,
-                Ending("confirm", confirm.question_for(task, needed.calls, self._language)),
-            )
+            held, ending = needed.calls, Ending("confirm", confirm.question_for(task, needed.calls))
         finally:
             # Also for a local answer or none: a rewritten retry shows that it was lost on the way.
             forward = forward_for(task, turn, stored.pending, caveat)
             exchange.route, exchange.handoff = task.route, forward._replace(inserted=(), pending=())
-            if ending is None:
+            self._mark_if_private(task, task.text)
+            if ending is None or ending.reply is None:
                 session.drop_context(self._config)
-        exchange.why = ending.why
-        if ending.reply is None and (ending.why == "stopping" or not self._never_forwards):
-            session.drop_context(self._config)
-            exchange.route, exchange.action = "upstream", forward
-            exchange.handoff = forward._replace(pending=())
+        exchange.why, reply = ending.why, ending.reply
+        if reply is None and (self._forwards(turn, task) or ending.why == "stopping"):
+            exchange.route, exchange.action, exchange.handoff = (
+                "upstream",
+                forward,
+                forward._replace(pending=()),
+            )
+            self._mark_if_private(task, forward.summary)
             return
-        reply = self._keys.redact(caveat + (ending.reply or ""))
+        if reply is None and not self._never_forwards:
+            reply = without_upstream(task, ending.why, self.proposers)
+            exchange.route, exchange.why = (
+                ("upstream", "no-upstream") if not task.is_private else (task.route, "private")
+            )
+        reply = self._keys.redact(caveat + (reply or ""))
         exchange.action = Answer(reply)
-        if not is_stored:
-            question = confirm.as_asked(reply, held, turn) if held else None
+        self._mark_if_private(task, reply)
+        if ending.reply is not None and not is_stored:
+            question = confirm.as_asked(reply, task, held, turn) if held else None
             session.answered(turn, stored, task, reply, question, self._config)
         if held:
             self._next_session(turn, reply).hold(task)
+
+    def _forwards(self, turn: Turn, task: Task) -> bool:
+        has_a_place = bool(self._config.upstreams) or turn.skip in _PROGRAMS
+        return has_a_place and not (self._never_forwards or task.is_private)
+
+    def _mark_if_private(self, task: Task, text: str) -> None:
+        if text and task.is_private:
+            self._past.private.add(text)
+
+    def _equipped(self, task: Task, turn: Turn) -> Task:
+        task.all_tools = task.tools = self.tools
+        if turn.caller.tools is not None:
+            task.tools = {name: tool for name, tool in self.tools.items() if turn.caller.may_use(name)}
+        task.language = self._language
+        return task
 
     def _task_for(self, turn: Turn, session: Session, stored: Stored, exchange: Exchange) -> Task:
         context = stored.context.turns if stored.context else []
@@ -149,8 +174,7 @@ class Router:
 
     def _finish(self, turn: Turn, task: Task, exchange: Exchange) -> Ending:
         stopping, client_gone = self._past.stopping, exchange.gone
-        task.tools, task.language, task.cost = self.tools, self._language, exchange.cost
-        task.gone = lambda: stopping.is_set() or client_gone()
+        task.cost, task.gone = exchange.cost, lambda: stopping.is_set() or client_gone()
         reported = len(task.transcript.outcomes)
         try:
             return self._steps.finish(task, exchange)

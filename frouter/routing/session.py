@@ -124,13 +124,14 @@ class Session:
     ) -> None:
         """Stores a turn that the box answered. Without an id, that is under the next message's key."""
         context = before.context if _preserves(config) else None
-        if task.ending and task.ending.complete and config.fr_context_history.enabled:
+        if task.ending and task.ending.complete and config.fr_context_history.enabled and not task.is_private:
             context = self._context_after(task, reply, config) or context
 
         def change(stored: Stored) -> Stored:
             stored = stored._replace(name=before.name, context=context, question=question or stored.question)
             # A session without an id is known by its history, so it resends every turn.
-            return stored.with_pending(turn.text, reply) if self.is_named and reply else stored
+            is_pending = self.is_named and reply and not task.is_private
+            return stored.with_pending(turn.text, reply) if is_pending else stored
 
         if turn.is_lone and not question:
             self._files.keep_opening(turn.key_after(reply), turn.text, change(Stored()))

@@ -13,6 +13,7 @@ from frouter.models.answers import Call, Completion
 from frouter.net.watch import HungUp
 from frouter.proposers.task import Doubt, Ending, Proposer, Task
 from frouter.routing.exchange import Exchange
+from frouter.routing.handoff import describe
 from frouter.text import Json, clip
 from frouter.tools.tool import Result, Tool
 
@@ -42,18 +43,31 @@ class Runs:
 
 def next_step(task: Task, proposers: Sequence[Proposer]) -> Completion | Ending:
     """The calls to make next, or the end. It runs no tool."""
-    task.doubts = []
+    task.doubts, step = [], None
     for proposer in proposers:
-        proposal = proposer.propose(task)
+        proposal = None if proposer.is_remote and task.is_private else proposer.propose(task)
         if isinstance(proposal, Doubt):
             task.doubts.append(proposal)
-        elif proposal is not None:
-            if not task.transcript.rounds:
-                task.route = proposer.route
-            if isinstance(proposal, Completion):
-                task.doubts = []
-            return proposal
-    return Ending(task.doubts[-1].why if task.doubts else "no-routing-model")
+        elif step := proposal:
+            task.route = task.route if task.transcript.rounds else proposer.route
+            break
+    if isinstance(step, Completion):
+        if refusal := _refusal(task, step.calls):
+            return refusal
+        task.doubts = []
+        return step
+    ending = step or Ending(task.doubts[-1].why if task.doubts else "no-routing-model")
+    return (ending.reply is None and _refusal(task, task.doubted)) or ending
+
+
+def _refusal(task: Task, calls: Sequence[Call]) -> Ending | None:
+    """The one filter on what a caller may use. Models are offered no other tools to begin with."""
+    for call in calls:
+        if call.name in task.all_tools and call.name not in task.tools:
+            told = task.language.say("not_allowed", task.text, tool=call.name.replace("_", " "))
+            task.doubts.append(Doubt("not-allowed", tuple(calls)))
+            return Ending("not-allowed", "\n".join([*map(describe, task.ran), told]))
+    return None
 
 
 class Steps:
@@ -77,7 +91,7 @@ class Steps:
 
         if task.ending is None:
             perform, show = partial(self._perform, task, exchange), partial(clip, limit=SHOWN_RESULT_CHARS)
-            run_loop(task.transcript, task.tools, propose, perform, show)
+            run_loop(task.transcript, task.tools, propose, perform, show, stops_at_failure=True)
         assert task.ending
         return task.ending
 
@@ -91,7 +105,7 @@ class Steps:
             if task.gone():
                 raise HungUp
             self._runs.note(task, tool)
-            result = tool.run(arguments, tool.timeout_s or self._timeout_s, "")
+            result = tool.run(arguments, tool.timeout_s or self._timeout_s, exchange.caller.name)
         self._runs.note(task, tool)
         exchange.calling_since = math.inf
         return result._replace(text=self._keys.redact(result.text))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,6 +27,14 @@ class Caller(NamedTuple):
     id: str
     """Whose sessions, retries and history these are."""
     is_owner: bool = False
+    """It sees everyone's history."""
+    name: str = ""
+    """Of its key."""
+    tools: tuple[str, ...] | None = None
+    """Those that it may use, with wildcards. None stands for all."""
+
+    def may_use(self, tool: str) -> bool:
+        return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
 
 @dataclass(frozen=True, repr=False)

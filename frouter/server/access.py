@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 from functools import lru_cache
 
-from frouter.config import Config
+from frouter.config import ApiKey, Config
 from frouter.routing.turn import Caller
 from frouter.server.errors import HttpError
 from frouter.state.key_file import GeneratedKey
@@ -40,7 +40,7 @@ class Access:
     def __init__(self, config: Config, generated: GeneratedKey | None) -> None:
         self._config = config
         self.generated = generated
-        self._keys = [generated.value] if generated else config.api_keys
+        self._keys = [ApiKey(generated.value, "")] if generated else config.api_keys
         box = socket.gethostname().lower()
         names = {box, *(box.partition(".")[0] + suffix for suffix in _LAN_SUFFIXES)}
         self._hosts = {"localhost", *names, *map(_host_name, config.allowed_hosts)}
@@ -60,7 +60,7 @@ class Access:
             if self._config.api_keys or not is_trusted:
                 raise self._key_needed()
         if key and self._config.api_keys:
-            return Caller(f"key {digest(key)}", is_owner)
+            return Caller(f"key {digest(key.key)}", name=key.name, tools=key.tools)
         if not forwarded:
             return Caller(peer, is_owner)
         # Everyone shares the generated key, so behind a proxy only its word tells them apart.
@@ -74,10 +74,10 @@ class Access:
             return {}
         return {"Access-Control-Allow-Origin": origin, "Access-Control-Expose-Headers": "*", "Vary": "Origin"}
 
-    def _valid_key(self, headers: Mapping[str, str]) -> str | None:
+    def _valid_key(self, headers: Mapping[str, str]) -> ApiKey | None:
         scheme, _, given = headers.get("authorization", "").strip().partition(" ")
         offered = utf8(given.strip() if scheme.lower() == "bearer" else "")
-        matches = [key for key in self._keys if hmac.compare_digest(utf8(key), offered)]
+        matches = [entry for entry in self._keys if hmac.compare_digest(utf8(entry.key), offered)]
         return matches[0] if matches else None
 
     def _refuse_web_pages(self, headers: Mapping[str, str]) -> None:

@@ -124,29 +124,37 @@ class Daemon:
             self._logs.say(f"reload failed, so nothing has changed: {NO_THREAD}")
 
     def _carry_out(self, order: Json) -> Json:
-        self._lasting.forget(order["forget"])
-        return {}
+        if "forget" not in order:
+            return self._reload()
+        try:
+            return self._lasting.forget(order["forget"])
+        except OSError as error:
+            return {"error": f"{error.filename}: {error.strerror}; give it to the daemon's user"}
 
-    def _reload(self) -> None:
-        with self._reloading:
+    def _reload(self) -> Json:
+        """How it went, for `frouterd reload`."""
+        with self._reloading, self._logs.listening() as warnings:
             try:
                 new = self._build(load(self._first_config.file))
                 with self._swapping:
                     if self._listener.is_stopping:
-                        return
+                        return {"error": "the daemon is stopping"}
                     new.app.start(keep_warm=True)
                     self._serving.append(new)
             except ConfigError as error:
-                self._logs.say(f"reload failed, so nothing has changed: {error}")
-                return
+                told = self._logs.say(f"reload failed, so nothing has changed: {error}")
+                return {"error": told, "in_files": True}
             new.app.wait_for_tools(_MCP_HANDOVER_S)
             with self._swapping:
                 old, self._current = self._current, new
             for name in _FIXED_AT_START:
                 if getattr(new.app.config, name) != getattr(self._first_config, name):
                     self._logs.warn(f"the new {name} takes effect at the next restart")
-            self._logs.say(f"reloaded, with {len(new.app.router.tools)} tools")
-        old.wait_until_idle(None)
+            told = self._logs.say(f"reloaded, with {len(new.app.router.tools)} tools")
+        old.when_idle(partial(self._retire, old))
+        return {"done": told, "warnings": warnings}
+
+    def _retire(self, old: Endpoints) -> None:
         old.app.close()
         with self._swapping:
             self._serving.remove(old)

@@ -81,6 +81,8 @@ class Delivery:
             return self._fail(HttpError(503, "no-upstream", app.no_upstream, {"x-should-retry": "false"}))
         if self._client.gone():
             raise HungUp
+        if app.past.private:
+            request.blank(app.past.private.blank)
         try:
             body, headers = request.forwarded(self._forward), self._client.fields
             with app.upstreams.open(request.dialect, body, headers, self._is_over) as relayed:

@@ -4,7 +4,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, unquote
@@ -37,6 +37,7 @@ class Endpoints:
         self._metrics = metrics
         self._idle = threading.Condition()
         self._requests = 0
+        self._retire: Callable[[], None] | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -48,8 +49,16 @@ class Endpoints:
             with self._idle:
                 self._requests -= 1
                 self._idle.notify_all()
+                retire = None if self._requests else self._retire
+            if retire:
+                retire()
 
-    def wait_until_idle(self, seconds: float | None) -> None:
+    def when_idle(self, retire: Callable[[], None]) -> None:
+        """Called once no new request can come. The last one to end calls `retire`."""
+        with self.in_use():
+            self._retire = retire
+
+    def wait_until_idle(self, seconds: float) -> None:
         with self._idle:
             self._idle.wait_for(lambda: not self._requests, seconds)
 

@@ -23,7 +23,7 @@ _WARNING_CHARS = 1000
 _TRANSCRIPT_LINE_CHARS = 16_000
 _REQUEST_LINE = (
     r"\S+ \S+ client=(\S+) route=(\S+) why=(\S+) tools=(\S+) failed=(\S+) "
-    r"calls=(\d+) ms=(\d+\.\d) status=(\d+)$"
+    r"calls=(\d+) ms=(\d+\.\d) status=(\d+)(?: caller=\S+)?$"
 )
 
 
@@ -36,13 +36,14 @@ class RequestRecord(NamedTuple):
     model_calls: int
     ms: float
     status: int
+    caller: str = ""
 
     def __str__(self) -> str:
         return (
             f"client={self.client} route={self.route} why={self.why} tools={','.join(self.tools) or '-'} "
             f"failed={','.join(self.failed) or '-'} "
             f"calls={self.model_calls} ms={self.ms:.1f} status={self.status}"
-        )
+        ) + (self.caller and f" caller={self.caller}")
 
 
 def read_records(logs_dir: Path) -> Iterator[RequestRecord]:
@@ -108,6 +109,7 @@ class Logs:
         self._recent: dict[str, float] = {}
         self._lock = threading.Lock()
         self._last_session: str | None = None
+        self._heard: list[str] | None = None
         self.configure(config, keys)
 
     def configure(self, config: Config, keys: Keys) -> None:
@@ -119,15 +121,27 @@ class Logs:
     def request(self, record: RequestRecord) -> None:
         self._log.append([str(record)])
 
-    def say(self, message: str) -> None:
+    def say(self, message: str) -> str:
         """To the log and to stderr, where a supervisor picks it up."""
         line = clip(self._keys.redact(message), _WARNING_CHARS)
         self._log.append([line])
         _to_stderr(line)
+        return line
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[list[str]]:
+        """Collects the warnings meanwhile, those that were given lately too."""
+        heard = self._heard = list[str]()
+        try:
+            yield heard
+        finally:
+            self._heard = None
 
     def warn(self, message: str) -> None:
         """The same warning is given at most once a minute."""
-        now = time.monotonic()
+        now, heard = time.monotonic(), self._heard
+        if heard is not None and len(heard) < _RECENT_WARNINGS // 5:
+            heard.append(clip(self._keys.redact(f"warning: {message}"), _WARNING_CHARS))
         with self._lock:
             if now < self._recent.get(message, now):
                 return

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from frouter.text import CUT_MARK, Json, dig, dump, parse_or_none
+from frouter.text import CUT_MARK, Json, as_text, clip, dig, dump, parse_or_none
 
 MAX_OUTPUT_BYTES = 64 * 1024
+_REASON_CHARS = 500
 NAME_PATTERN = r"[A-Za-z0-9_-]{1,64}"  # What model APIs accept.
 
 
@@ -42,6 +43,12 @@ class Result(NamedTuple):
         """The parsed output, or the text itself when it is not JSON."""
         parsed = parse_or_none(self.text)
         return self.text if parsed is None else parsed
+
+    @property
+    def reason(self) -> str:
+        """Why it failed, for a person."""
+        parts = (dig(self.value, "error"), dig(self.value, "stderr"))
+        return clip(" ".join(as_text(part) for part in parts if part) or self.text, _REASON_CHARS)
 
 
 class Phrase(NamedTuple):
