@@ -11,7 +11,8 @@ from frouter.models.relay import Upstreams
 from frouter.proposers.memory import Memory
 from frouter.proposers.model import prompts
 from frouter.proposers.model.asking import RoutingModel
-from frouter.proposers.model.proposer import ModelProposer
+from frouter.proposers.model.opinion import SecondOpinion
+from frouter.proposers.model.proposer import RoutingProposer
 from frouter.proposers.phrases.book import Phrasebook
 from frouter.proposers.phrases.proposer import Phrases
 from frouter.proposers.task import Proposer
@@ -57,6 +58,7 @@ class App:
         self.keys = Keys.of(config, generated.value if generated else "")
         self.language = Language(config.ignore_words, config.yes_words)
         self.upstreams = Upstreams(config.upstreams, config.upstream_timeout_s, self.logs.warn)
+        self._second_opinion = SecondOpinion(config, self.logs.warn)
         remedy = f'Set "upstream" (base_url, model, api_key) in {config.file.name}.'
         self.no_upstream = f"The tools gave no full answer, and there is no upstream model. {remedy}"
         self.catalog = Catalog(config, self.keys, lasting.processes, self.logs.warn)
@@ -93,6 +95,7 @@ class App:
             self._closed = True
         self.catalog.close()
         self.upstreams.close()
+        self._second_opinion.close()
         if self.model:
             self.model.close()
 
@@ -118,12 +121,12 @@ class App:
 
         proposers: list[Proposer] = [Phrases(phrasebook)]
         if model and config.route_memory.enabled:
-            setup = _setup(config, tools, model)
-            proposers.append(
-                Memory(self.lasting.routes, setup, self.language, lambda: bool(model.reports_confidence))
-            )
+            setup = _setup(config, tools)
+            proposers.append(Memory(self.lasting.routes, setup, self.language, model.may_report))
         if model:
-            proposers.append(ModelProposer(model, config))
+            proposers.append(RoutingProposer(model, config))
+        if config.has_second_opinion:
+            proposers.append(self._second_opinion)
 
         self._listed, self.phrasebook, self.problems, self.model = listed, phrasebook, problems, model
         self.router = Router(config, self.keys, self.language, tools, proposers, self.past)
@@ -143,14 +146,14 @@ class App:
             self.model.health.start()
 
 
-def _setup(config: Config, tools: dict[str, Tool], model: RoutingModel) -> str:
+def _setup(config: Config, tools: dict[str, Tool]) -> str:
     """Everything besides the conversation that a remembered route depended on."""
     assert config.routing
     check = config.fr_completion_check
     return digest(
         VERSION,
         [(tool.spec, tool.reply, tool.confirm) for tool in tools.values()],
-        (model.system_prompt, prompts.check_question(check)),
+        (prompts.system_prompt(check), prompts.check_question(check)),
         (config.routing.base_url, config.routing.model, config.routing.extra_body),
         (config.routing_confidence, config.max_tool_rounds, vars(check)),
     )

@@ -115,6 +115,7 @@ class Box(Client):
             self.tool("clock", 'echo \'{"time":"09:15"}\'')
         defaults = {
             "listen_port": 0,
+            "second_opinion": {"enabled": False},  # It would use up the upstream's scripted replies.
             "routing": {"base_url": self.routing.url, "model": "small", "api_key": "routing-secret"},
             "upstream": {"base_url": self.upstream.url, "model": "big", "api_key": "upstream-secret"},
         }

@@ -9,7 +9,7 @@ from harness import text_of
 from scenes import FORGETFUL, HALF_DONE, LAMP_ON, RAN_LAMP, WORDS, streams
 
 from frouter.config import Model
-from frouter.models.answers import Call, read_completion
+from frouter.models.answers import Call, holds_call_markup, read_completion
 from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
 from frouter.net import sse
 from frouter.net.watch import Watch
@@ -73,6 +73,7 @@ def test_a_truncated_call_has_no_arguments_to_run_with(finish):
         f"[TOOL_REQUEST]{WRITTEN}[END_TOOL_REQUEST]",
         f"[TOOL_CALLS][{WRITTEN}]",
         f"<|python_tag|>{WRITTEN}",
+        f'<tools>{{"type":"function","function":{WRITTEN}}}</tools>',
         f"```json\n{WRITTEN}\n```",
     ],
 )
@@ -242,3 +243,92 @@ def test_large_results_are_capped_and_a_cut_prompt_is_noticed(box, routing):
     box.start().chat("dump it")
     assert 1000 < len(routing.requests[-1].messages[-1]["content"]) < 10_000
     assert "raise its context length" in box.log
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<|tool_call>call:lamp{on:<|"|>yes<|"|>}<tool_call|>',
+        "call:lamp{on:true}",
+        "<|tool_call_start|>[lamp(on=True)]<|tool_call_end|>",
+        "Sure. [lamp(on=True)]",
+        "clock()",
+        "lamp<arg_key>on</arg_key><arg_value>true</arg_value>",
+        "Checking.\n\n<｜DSML｜function_calls",
+        '<minimax:tool_call><invoke name="lamp">',
+        "<function=lamp>",
+        "[TOOL_CALLS]lamp[ARGS]{}",
+        "commentary to=functions.lamp json{}",
+        "```tool_code\nprint(default_api.lamp())",
+    ],
+)
+def test_call_markup_of_every_family_is_recognised(text):
+    assert holds_call_markup(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["It is <5 °C (cold).", "Mail <kim@example.org>.", "Your last call: Kim.", "a | b"]
+)
+def test_words_are_no_markup(text):
+    assert not holds_call_markup(text)
+
+
+def test_a_drafted_token_has_no_probability():
+    weighed = {"token": "a", "logprob": 0, "top_logprobs": [{"token": "a", "logprob": 0}]}
+    answer = body(content="ab")
+    answer["choices"][0]["logprobs"] = {
+        "content": [weighed, {"token": "b", "logprob": 0.0, "top_logprobs": []}]
+    }
+    assert [token.probability for token in read_completion(answer, ()).tokens] == [1, None]
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "The model produced output that does not match the expected peg-native format",
+        "error parsing tool call: raw=",
+    ],
+)
+def test_a_call_that_the_server_could_not_parse_is_a_bad_generation(upstream, complaint):
+    upstream.script(error(500, complaint))
+    with pytest.raises(BadGeneration):
+        ask(upstream)
+
+
+def test_a_least_token_limit_is_learnt_from_the_providers_own_words(upstream):
+    raw = (
+        "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16, but got 1 instead."
+    )
+    refusal = {"error": {"message": "Provider returned error", "metadata": {"raw": raw}}}
+    upstream.script(lambda wire: wire.send_json(refusal, 400))
+    ask(upstream, {"max_tokens": 1})
+    assert [seen.body["max_tokens"] for seen in upstream.requests] == [1, 16]
+
+
+def test_a_token_limit_that_counts_against_the_context_is_left_out(upstream):
+    upstream.script(
+        error(400, "This model's maximum context length is 2048 tokens. However, you requested 2124")
+    )
+    ask(upstream, {"max_tokens": 1024})
+    assert [seen.body.get("max_tokens") for seen in upstream.requests] == [1024, None]
+
+
+@pytest.mark.parametrize(
+    ("complaint", "mark"),
+    [
+        (
+            "Function call is missing a thought_signature in functionCall parts.",
+            b"skip_thought_signature_validator",
+        ),
+        (
+            "The `reasoning_content` in the thinking mode must be passed back to the API.",
+            b'"reasoning_content":""',
+        ),
+    ],
+)
+def test_a_phrases_call_is_sent_as_a_thinking_model_wants_it(box, routing, complaint, mark):
+    box.tool("clock", phrases=["the time"])
+    routing.default = lambda wire: done("Late.") if mark in wire.seen.raw else error(400, complaint)
+    box.start()
+    assert [text_of(box.chat("the time")) for _ in range(2)] == ["Late."] * 2
+    assert len(routing.requests) == 3

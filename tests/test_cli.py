@@ -204,7 +204,7 @@ def test_check_passes_a_good_set_up_and_leaves_no_trace(box, routing):
         (
             WEATHER,
             error(401, "upstream-secret?"),
-            ["warning guard unavailable", "[redacted]?; check api_key"],
+            ["warning guard by words alone", "[redacted]?; check api_key"],
         ),
         ("It is sunny.", error(404), ["made no tool call", "usually ends in /v1"]),
         (lambda wire: setattr(wire, "close_connection", True), error(400), ["is running", "extra_body"]),
@@ -265,7 +265,7 @@ def test_ask_reports_the_calls_and_explain_sees_the_remembered_route(box, routin
         "calls": [{"name": "lamp", "arguments": {"on": True}, "ok": True, "result": {"result": "ok"}}],
     }
     assert box.cli("explain", "lamp on").stdout.startswith("route: memory\n")
-    assert (len(routing.warm_ups), len(routing.requests), len(box.runs)) == (2, 2, 1)
+    assert (len(routing.warm_ups), len(routing.requests), len(box.runs)) == (4, 2, 1)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_every_kind_of_outcome_is_counted_and_nothing_runs_or_is_written(box):
         "some air": ([{"name": "fan"}], calls("fan", room="attic")),
         "it is dark": (ON, DECLINE),
         "light, please": (ON, calls("lamp", on=False)),
-        "who invented the lamp?": ([], LAMP_ON),
+        "what a nice lamp": ([], LAMP_ON),
         "hello": ([], DECLINE),
     }
     done = evaluate(box, cases, "--json")

@@ -1,306 +1,211 @@
-"""The guard, cheap misses, and a routing model that is down."""
+"""The guard's judgement of a model's calls, as a plain function."""
 
 import json
-import math
 import re
-import time
+from types import SimpleNamespace
 
 import pytest
-from fake_model import Says, calls, done, error, hang
-from harness import ROUTE, text_of, wait_until
 
-from frouter.models.answers import Call, Token
-from frouter.proposers.model.grounding import is_stated
-from frouter.proposers.model.guard import Opening, judge, read_opening
-from frouter.tools.tool import Tool
+from frouter.language import Language
+from frouter.loop import Outcome
+from frouter.models.answers import Call, Completion, Token
+from frouter.proposers.model.confidence import threshold_for
+from frouter.proposers.model.guard import Guard
+from frouter.proposers.task import Task
+from frouter.tools.tool import Result, Tool
 
-FAN = {
-    "type": "object",
-    "properties": {
-        "speed": {"enum": ["low", "high"]},
-        "place": {"type": "string"},
-        "minutes": {"type": "integer"},
-    },
-    "required": ["speed"],
+LANGUAGE = Language()
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+PLACES = {"enum": ["attic", "living room"]}
+
+
+def tool(name, description, required=(), **properties):
+    return Tool(name, description, {"properties": properties, "required": list(required)}, run=None)
+
+
+TOOLS = [
+    tool(
+        "run_fan",
+        "Start the fan.",
+        ["speed"],
+        speed={"enum": ["low", "high"]},
+        place=PLACES,
+        minutes=NUMBER,
+        quiet={},
+    ),
+    tool("add_note", "Write a note.", ["text"], text=TEXT),
+    tool("thermometer", "The temperature."),
+    tool("forecast", "The weather.", day={"enum": ["today", "tomorrow"]}),
+    tool("open_gate", "Open the gate to the drive."),
+]
+FORMATS = {
+    "json": lambda name, given: f"<tool_call>{json.dumps({'name': name, 'arguments': given})}</tool_call>",
+    "gemma": lambda name, given: (
+        f"<|tool_call>call:{name}{{" + ",".join(f'{key}:<|"|>{value}<|"|>' for key, value in given.items())
+    ),
+    "lfm": lambda name, given: (
+        f"<|tool_call_start|>[{name}(" + ", ".join(f"{key}={value!r}" for key, value in given.items())
+    ),
+    "glm": lambda name, given: (
+        f"<tool_call>{name}"
+        + "".join(f"<arg_key>{key}</arg_key><arg_value>{value}</arg_value>" for key, value in given.items())
+    ),
 }
-TOOLS = {"run_fan": Tool("run_fan", "Start the fan.", FAN, run=None)}
 
 
-def judged(message, arguments, unsure, before=""):
-    """`unsure` gives the probability of some tokens; the rest are certain."""
-    written = f"{before}<tool_call>{json.dumps({'name': 'run_fan', 'arguments': arguments})}</tool_call>"
-    tokens = [Token(text, unsure.get(text, 1.0)) for text in re.findall(r"</?\w+>|\w+|\W", written)]
-    return judge([Call("run_fan", arguments)], tokens, message, message, TOOLS)
+def fan(speed="high", **more):
+    return Call("run_fan", {"speed": speed, **more})
+
+
+def judged(message, *calls, unsure=None, form="json", before="", ran=(), matcher=None, context=()):
+    """`unsure` gives the probability of some tokens, and the rest are certain. Without it there are none."""
+    task = Task(message, context)
+    task.tools, task.language, task.matcher = {tool.name: tool for tool in TOOLS}, LANGUAGE, matcher
+    for call in ran:
+        task.transcript.add(Completion(calls=(call,)))
+        task.transcript.record(Outcome(call, Result("30")), "30")
+    written = before + "".join(FORMATS[form](call.name, call.arguments) for call in calls)
+    texts = re.findall(r"</?\w+>|\w+|\W", written) if unsure is not None else []
+    return Guard(task).judge(calls, [Token(text, unsure.get(text, 1.0)) for text in texts])
+
+
+def runs(judgement):
+    return not judgement.objection and (judgement.confidence is None or judgement.confidence >= 0.95)
+
+
+@pytest.mark.parametrize("unsure", [None, {}])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "don't put the fan on high",
+        "fan on high in ten minutes",
+        "tomorrow, put the fan on high",
+        "in an hour open the gate and put the fan on high",
+        "fan on high once I am asleep",
+        "when I get home put the fan on high",
+        "fan on high except in the attic",
+        "how do I put the fan on high",
+        "I already turned the fan on high",
+        "mach den Lüfter nicht an",
+        "不要开风扇",
+    ],
+)
+def test_the_tables_object_however_sure_the_model_is(message, unsure):
+    assert "not accounted for" in judged(message, fan(), unsure=unsure).objection
+
+
+@pytest.mark.parametrize("unsure", [None, {}])
+@pytest.mark.parametrize(
+    ("message", "calls", "ran"),
+    [
+        ("goodness, this entire building feels like a sauna", [fan()], []),
+        ("把风扇开到最大", [fan()], []),
+        ("fan on high for half an hour", [fan(minutes=30)], []),
+        (
+            "note that I must not call before noon",
+            [Call("add_note", {"text": "I must not call before noon"})],
+            [],
+        ),
+        ("the weather tomorrow", [Call("forecast", {"day": "tomorrow"})], []),
+        ("fan on high and don't open the gate", [fan()], []),
+        ("start the fan if it is over 25 degrees", [Call("thermometer", {})], []),
+        ("start the fan if it is over 25 degrees", [fan()], [Call("thermometer", {})]),
+        ("fan on high, then open the gate", [fan(), Call("open_gate", {})], []),
+    ],
+)
+def test_a_call_runs_when_it_accounts_for_the_words(message, calls, ran, unsure):
+    judgement = judged(message, *calls, unsure=unsure, ran=ran)
+    assert runs(judgement) and judgement.calls == tuple(calls)
 
 
 @pytest.mark.parametrize(
-    ("message", "unsure", "runs"),
+    ("message", "unsure", "expected"),
     [
         ("fan on high", {"<tool_call>": 0.96}, True),
         ("fan on high", {"<tool_call>": 0.94}, False),
         ("fan on high", {"run_fan": 0.5}, True),
         ("fan on high", {"run_fan": 0.1}, False),
-        ("fan on", {"run_fan": 0.5, "high": 0.3}, False),
-        ("fan on high at 7pm", {"<tool_call>": 0.99}, False),
-        ("fan on high once I am asleep", {"<tool_call>": 0.99}, False),
-        ("how do I put the fan on high", {"<tool_call>": 0.99}, False),
+        ("fan on high", {"high": 0.1}, True),
+        ("fan on", {"run_fan": 0.6, "high": 0.6}, False),
         ("which brand makes quiet ceiling fans worth buying", {"<tool_call>": 0.98}, False),
-        ("把风扇开到最大", {"<tool_call>": 0.96}, True),
-        ("goodness, this entire building feels like a sauna when I cook", {}, True),
+        ("turn on the oven", {"<tool_call>": 0.98}, False),
+        ("open the gate", {"<tool_call>": 0.995}, False),
     ],
 )
-def test_what_lowers_the_confidence(message, unsure, runs):
-    assert (judged(message, {"speed": "high"}, unsure).confidence >= 0.95) is runs
+def test_what_counts_against_a_call(message, unsure, expected):
+    assert runs(judged(message, fan(), unsure=unsure)) is expected
 
 
 @pytest.mark.parametrize("before", ["Sure thing. ", "<think>Sure about it</think>", "\n"])
 def test_after_a_preamble_it_is_the_calls_own_opening_that_counts(before):
     assert (
-        judged("fan high", {"speed": "high"}, {"Sure": 0.3, "<tool_call>": 0.97}, before).confidence == 0.97
+        judged("fan high", fan(), unsure={"Sure": 0.3, "<tool_call>": 0.97}, before=before).confidence == 0.97
     )
 
 
+@pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize(
-    ("message", "optional", "likelihood", "is_kept"),
+    ("message", "sure", "outcome"),
     [
-        ("fan high", {"place": "attic"}, 0.6, False),
-        ("fan high", {"minutes": 30}, 0.6, False),
-        ("fan high in the attic", {"place": "attic"}, 0.6, True),
-        ("fan high in the atic", {"place": "attic"}, 0.6, True),
-        ("fan high in the loft", {"place": "attic"}, 0.97, True),
-        ("fan high till 7pm", {"place": "19"}, 0.6, True),
-        ("fan high upstairs", {"place": "up"}, 0.6, True),
-        ("fan high for half an hour", {"minutes": 30}, 0.6, True),
-        ("阁楼的风扇开到最大", {"place": "attic"}, 0.97, True),
+        ("fan on high", 0.6, fan()),
+        ("fan on high", None, fan()),
+        ("fan on high in the attic", 0.2, fan(place="attic")),
+        ("fan on high in the loft", 0.97, fan(place="attic")),
+        ("fan on high in the loft", 0.8, None),
+        ("fan on high in the loft", None, None),
+        ("fan on high in the living room", 0.2, None),
+        ("阁楼的风扇开到最大", 0.6, None),
     ],
 )
-def test_an_optional_value_goes_only_when_it_is_both_unsaid_and_unlikely(
-    message, optional, likelihood, is_kept
-):
-    judgement = judged(message, {"speed": "high", **optional}, {str(*optional.values()): likelihood})
-    assert judgement.confidence == 1
-    assert judgement.calls[0].arguments == {"speed": "high", **(optional if is_kept else {})}
+def test_an_unsure_value_is_dropped_only_when_no_word_could_have_named_one(form, message, sure, outcome):
+    judgement = judged(message, fan(place="attic"), unsure={"attic": sure}, form=form)
+    assert (judgement.calls[0] if runs(judgement) else None) == outcome
 
 
-def test_an_unlikely_value_that_may_be_a_translation_is_neither_dropped_nor_run():
-    judgement = judged("阁楼的风扇开到最大", {"speed": "high", "place": "attic"}, {"attic": 0.6})
-    assert judgement.confidence == 0.6
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_unlikely_required_value_is_found_in_every_format(form):
+    assert not runs(judged("start the fan", fan(), unsure={"high": 0.05}, form=form))
 
 
-@pytest.mark.parametrize("value", [True, ["a"], {"a": 1}])
-def test_words_cannot_tell_about_flags_and_lists(value):
-    assert is_stated(value, "anything") is None
+@pytest.mark.parametrize(("given", "token"), [({"quiet": True}, "true"), ({"quiet": ["a"]}, "a")])
+def test_an_unsure_flag_or_list_is_neither_dropped_nor_run(given, token):
+    assert not runs(judged("fan on high", fan(**given), unsure={token: 0.6}))
+
+
+def test_a_call_runs_twice_in_a_row_only_when_that_was_asked_for():
+    calls = fan(place="attic"), fan(place="living room")
+    assert judged("fan on high", *calls, unsure={"attic": 0.5, "living": 0.5}).calls == (fan(),)
+    assert judged("fan on high", fan(), fan()).calls == (fan(),)
+    assert judged("fan on high, twice", fan(), fan()).calls == (fan(), fan())
+
+
+def seeing(agrees, *leftover):
+    return SimpleNamespace(judge=lambda *_: SimpleNamespace(agrees=agrees, leftover=leftover))
 
 
 @pytest.mark.parametrize(
-    ("text", "opening"),
+    ("message", "matcher", "expected"),
     [
-        ("PASS", "DECLINE"),
-        ("P", "DECLINE"),
-        ("<", "CALL"),
-        ('{"', "CALL"),
-        ("<think>", "THINKING"),
-        ("Sure", "WORDS"),
+        ("I can't breathe in here", seeing(True), True),
+        ("I can't breathe in here", seeing(None), False),
+        ("fan on high", seeing(False), False),
+        ("fan on high in the cellar", seeing(True, "cellar"), False),
+        ("fan on high and open the gate", seeing(False, "gate"), True),
+        ("fan on high in the cellar and open the gate", seeing(False, "cellar", "gate"), False),
     ],
 )
-def test_reading_the_first_token(text, opening):
-    assert read_opening(Token(text, 1)) is Opening[opening]
+def test_the_matcher_has_to_agree_with_a_single_command(message, matcher, expected):
+    assert runs(judged(message, fan(), matcher=matcher)) is expected
 
 
-def lamp_on(sure, text=""):
-    return Says(text, calls=(("lamp", {"on": True}),), sure=sure)
+def test_the_matcher_cannot_veto_a_follow_up():
+    context = [[{"role": "user", "content": "fan high"}, {"role": "assistant", "content": "Done."}]]
+    assert runs(judged("again", fan(), matcher=seeing(False), context=context))
+    assert not runs(judged("again", fan(), matcher=seeing(False)))
 
 
-@pytest.fixture
-def reporting(routing):
-    routing.logprobs = True
-    return routing
-
-
-def test_a_confident_call_is_probed_and_then_run(box, reporting):
-    reporting.script(lamp_on(0.97), done())
-    assert text_of(box.start().chat("lamp on")) == "Done."
-    assert [seen.is_probe for seen in reporting.requests] == [True, False, False]
-    assert not any(seen.body.get("stream") for seen in reporting.requests)
-
-
-@pytest.mark.parametrize(("reply", "why"), [(lamp_on(0.9), "doubtful"), ("PASS", "declined")])
-def test_a_miss_costs_one_token(box, reporting, upstream, reply, why):
-    reporting.script(reply)
-    assert text_of(box.start().chat("nice lamp")) == "From upstream."
-    assert [seen.body["max_tokens"] for seen in reporting.requests] == [1]
-    assert upstream.requests[0].messages[-1]["content"] == "nice lamp"
-    assert (box.runs, box.request_lines(1)[0]["why"]) == ([], why)
-
-
-@pytest.mark.parametrize(("threshold", "runs"), [(0, 1), (0.6, 1), (0.8, 0)])
-def test_the_threshold_is_a_setting(box, reporting, threshold, runs):
-    reporting.script(lamp_on(0.7), done())
-    box.start(routing_confidence=threshold).chat("lamp on")
-    assert len(box.runs) == runs
-    assert any("logprobs" in seen.body for seen in reporting.warm_ups + reporting.requests) is bool(threshold)
-
-
-def test_a_later_round_is_guarded_too_and_the_upstream_hears_what_did_not_run(box, reporting, upstream):
-    reporting.script(calls("clock"), lamp_on(0.5))
-    box.start().chat("the time")
-    assert box.runs == ["clock {}"]
-    assert '"not_run":[{"tool":"lamp"' in upstream.requests[0].messages[-1]["content"]
-
-
-def test_nothing_runs_unguarded_before_the_warm_up_has_answered(box, reporting):
-    reporting.warm_up_reply = hang
-    reporting.script(lamp_on(0.5))
-    assert text_of(box.start(wait_for_model=False).chat("nice lamp")) == "From upstream."
-    assert box.runs == []
-
-
-@pytest.mark.parametrize("refuses", [False, True])
-def test_without_logprobs_a_call_runs_unprobed_and_the_log_says_so_once(box, routing, refuses):
-    if refuses:
-        routing.warm_up_reply = lambda wire: error(400) if "logprobs" in wire.seen.body else calls("any")
-    routing.script(lamp_on(0.1), done(), lamp_on(0.1), done())
-    box.start().chat("one")
-    box.chat("two")
-    assert len(box.runs) == 2
-    assert not any(seen.is_probe or "logprobs" in seen.body for seen in routing.requests)
-    assert box.log.count("guard is unavailable") == 1
-
-
-def test_a_server_that_swallows_the_first_token_is_still_guarded(box, reporting):
-    def send_nothing(wire):
-        wire.send_json({"choices": [{"message": {"content": ""}, "finish_reason": "length"}]})
-
-    reporting.warm_up_reply = lambda wire: send_nothing if wire.seen.is_probe else "Okay, so"
-    reporting.default = lambda wire: send_nothing if wire.seen.is_probe else lamp_on(0.5)
-    assert text_of(box.start().chat("nice lamp")) == "From upstream."
-    assert (box.runs, box.request_lines(1)[0]["why"]) == ([], "doubtful")
-
-
-def test_a_server_that_reports_only_for_words_is_found_out(box, reporting):
-    def without_logprobs(wire):
-        reporting.logprobs = False
-        return lamp_on(0.1)
-
-    reporting.warm_up_reply = "Hello"
-    reporting.script(without_logprobs, done())
-    assert text_of(box.start().chat("lamp on")) == "Done."
-    assert "guard is unavailable" in box.log
-
-
-@pytest.mark.parametrize("logprobs", [False, True])
-def test_an_essay_is_hung_up_on(box, routing, logprobs):
-    def essay(wire):
-        if wire.seen.is_probe:
-            return "Well"
-        wire.send_head(200, {"Content-Type": "text/event-stream", "Connection": "close"})
-        wire.wfile.write(b'data: {"choices":[{"delta":{"content":"Well, you see "}}]}\n\n' * 20)
-        return hang
-
-    routing.logprobs = logprobs
-    routing.script(essay)
-    assert text_of(box.start().chat("explain tides")) == "From upstream."
-    assert routing.hung_up.wait(10)
-    assert box.request_lines(1)[0]["why"] == "declined"
-
-
-@pytest.mark.parametrize("logprobs", [False, True])
-@pytest.mark.parametrize("before", ["Sure, switching it on now.", "<think>" + "hmm " * 200 + "</think>"])
-def test_a_call_after_a_preamble_or_thinking_is_not_lost(box, routing, logprobs, before):
-    routing.logprobs = logprobs
-    routing.default = lambda wire: done() if wire.seen.messages[-1]["role"] == "tool" else lamp_on(1, before)
-    assert text_of(box.start().chat("lamp on")) == "Done."
-    assert len(box.runs) == 1
-
-
-def test_words_in_the_place_of_a_call_that_was_weighed_are_a_decline(box, reporting):
-    def chooses_words(wire):
-        first = {
-            "token": "The",
-            "logprob": math.log(0.7),
-            "top_logprobs": [{"token": "<", "logprob": math.log(0.2)}],
-        }
-        wire.send_json({"choices": [{"message": {"content": "The"}, "logprobs": {"content": [first]}}]})
-
-    reporting.default = chooses_words
-    assert text_of(box.start().chat("explain tides")) == "From upstream."
-    assert len(reporting.requests) == 1
-
-
-def test_a_model_that_is_down_is_skipped_until_a_probe_succeeds(box, routing):
-    box.start(routing_timeout_s=0.2)
-    routing.default = routing.warm_up_reply = hang
-    for _ in range(4):
-        assert text_of(box.chat("lamp on")) == "From upstream."
-    assert len(routing.requests) == 3
-    assert box.get("/ready").status_code == 503
-    routing.warm_up_reply = calls("any")
-    routing.script(calls("clock"), done())
-    wait_until(lambda: box.get("/ready").ok)
-    assert box.chat("the time").headers[ROUTE] == "function"
-
-
-def test_bad_generations_are_no_outage(box, routing):
-    bad = {"error": {"code": "tool_use_failed", "message": "could not parse a call for tulips"}}
-    routing.default = lambda wire: wire.send_json(bad, 400)
-    box.start()
-    for _ in range(5):
-        box.chat("water the tulips")
-    assert len(routing.requests) == 5
-    assert "could not parse" in box.log and "tulips" not in box.log
-
-
-def test_one_call_without_logprobs_does_not_turn_the_guard_off(box, reporting):
-    box.start()
-    for reporting.logprobs in (False, True):
-        reporting.default = lamp_on(0.5)
-        box.chat("nice lamp")
-    assert box.runs == []
-
-
-def test_a_route_learnt_without_the_guard_is_not_replayed_under_it(box, routing):
-    routing.script(lamp_on(0.5), done())
-    box.start().chat("nice lamp")
-    routing.logprobs = True
-    assert box.restart().chat("nice lamp").headers[ROUTE] == "upstream"
-    assert len(box.runs) == 1
-
-
-def test_a_server_that_cannot_parse_one_token_of_a_call_still_routes(box, reporting):
-    def unparsed_probes(wire):
-        if wire.seen.is_probe:
-            return error(500, "Failed to parse input at pos 0: <")
-        return done() if wire.seen.messages[-1]["role"] == "tool" else lamp_on(1)
-
-    reporting.default = reporting.warm_up_reply = unparsed_probes
-    box.start()
-    assert [text_of(box.chat(said)) for said in ("one", "two")] == ["Done.", "Done."]
-
-
-def test_a_server_that_refuses_stream_options_is_not_sent_them_again(box, routing):
-    routing.script(error(422, "stream_options: extra inputs are not permitted"), calls("clock"), done())
-    assert text_of(box.start().chat("the time")) == "Done."
-    box.chat("hello")
-    assert ["stream_options" in seen.body for seen in routing.requests] == [True, False, False, False]
-
-
-def test_a_check_that_was_all_thinking_is_given_more_tokens(box, routing):
-    routing.script(calls("clock"), "It is late.", Says("<think>well", finish="length"), "TASK_COMPLETE")
-    assert text_of(box.start().chat("the time")) == "It is late."
-    assert [seen.body["max_tokens"] for seen in routing.requests[-2:]] == [16, 1024]
-
-
-def test_the_decline_word_is_never_an_answer(box, routing):
-    routing.script(calls("clock"), done("PASS"))
-    assert text_of(box.start().chat("the time")) == "From upstream."
-
-
-def test_an_error_behind_a_keep_alive_comment_still_tells_what_ran(box, routing, upstream):
-    def events():
-        yield b": wait\n\n"
-        time.sleep(0.05)
-        yield b'data: {"error":{"message":"busy"}}\n\n'
-
-    routing.script(calls("clock"), "Half.\nTASK_INCOMPLETE")
-    upstream.script(lambda wire: wire.send_stream(events()))
-    assert "Done: clock({})" in text_of(box.start().chat("the time", stream=True))
+@pytest.mark.parametrize(
+    ("usual", "threshold"), [(1, 0.95), (0.99, 0.95), (0.9, 0.5), (0.8, 0.16), (0.1, 0.1)]
+)
+def test_the_threshold_follows_what_is_usual(usual, threshold):
+    assert threshold_for(usual) == threshold

@@ -83,7 +83,7 @@ def _send(app: App, messages: list[Json], reply: Reply) -> Exchange:
         if isinstance(action := exchange.action, Answer):
             reply.add(action.text)
         elif action is not None:
-            status = _ask_upstream(app, request.forwarded(action), reply)
+            status = _ask_upstream(app, request.forwarded(action), reply, exchange)
             if reply.error and not reply.text:
                 reply.add(action.summary)
         exchange.delivered = True
@@ -94,12 +94,12 @@ def _send(app: App, messages: list[Json], reply: Reply) -> Exchange:
     return exchange
 
 
-def _ask_upstream(app: App, body: Json, reply: Reply) -> int:
+def _ask_upstream(app: App, body: Json, reply: Reply, exchange: Exchange) -> int:
     if not app.upstreams:
         reply.error = app.no_upstream
         return 503
     try:
-        with app.upstreams.open(CHAT, body, {}, never) as relayed:
+        with app.upstreams.open(CHAT, body, {}, never, exchange.cost.hung) as relayed:
             for piece in relayed.pieces() if relayed.is_event_stream else [relayed.read(_ERROR_BYTES)]:
                 reply.add(words_in(piece, relayed.is_event_stream))
     except TransportError as error:

@@ -9,10 +9,10 @@ from frouter.cli.findings import Finding
 from frouter.cli.local import waiting_for
 from frouter.config import Config, Model
 from frouter.models.client import ModelClient, ModelError, Offer
-from frouter.net.watch import Watch, never
+from frouter.net.watch import Watch
 from frouter.proposers.model.asking import RoutingModel
 from frouter.proposers.model.health import WARM_UP_LIMIT_S
-from frouter.proposers.task import Cost
+from frouter.proposers.task import Task
 from frouter.tools.tool import Result, Tool
 
 _UPSTREAM_LIMIT_S = 60.0
@@ -30,14 +30,14 @@ def routing(app: App) -> Iterator[Finding]:
     if config.routing is None:
         yield Finding("warning", "routing", 'not set, so only phrases run tools; add "routing" for the rest')
         return
-    patient = replace(
-        config, routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=config.routing_confidence or 1
-    )
+    patient = replace(config, routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=None)
     trial = RoutingModel(config.routing, patient, [_TRIAL_TOOL], lambda _: None)
+    task = Task(_TRIAL_MESSAGE)
+    task.tools = {_TRIAL_TOOL.name: _TRIAL_TOOL}
     started = time.monotonic()
     try:
         with waiting_for("the routing model"):
-            answer = trial.go_on([{"role": "user", "content": _TRIAL_MESSAGE}], Cost(), never)
+            answer = trial.go_on(task)
             seconds = time.monotonic() - started
             if own:  # The server may refuse the user's own tools. This also leaves them in its cache.
                 own.warm_up(Watch(WARM_UP_LIMIT_S))
@@ -52,18 +52,22 @@ def routing(app: App) -> Iterator[Finding]:
     if seconds > config.routing_timeout_s:
         remedy = "raise it, unless the model was only loading"
         yield Finding("warning", "routing", f"that is over routing_timeout_s; {remedy}")
-    is_off_in_daemon = config.routing_confidence and own and own.reports_confidence is False
-    if not trial.reports_confidence or is_off_in_daemon:
-        remedy = 'set "confirm" on risky tools, or use a server that does, such as llama.cpp'
-        yield Finding(
-            "warning", "guard", f"unavailable, since the server reports no confidence for calls; {remedy}"
+    for name in (own and own.server.refused) or ():
+        yield Finding("FAILED", "routing", f"the server refuses the tool {name}; simplify its parameters")
+    yield _guard(config, own or trial, trial)
+
+
+def _guard(config: Config, own: RoutingModel, trial: RoutingModel) -> Finding:
+    if config.routing_confidence == 0:
+        return Finding("warning", "guard", "off, so every valid call runs; remove routing_confidence")
+    if not trial.reports_confidence or own.reports_confidence is False:
+        remedy = (
+            'run `frouterd teach`, set "confirm" on risky tools, or use a server that does, such as llama.cpp'
         )
-    elif config.routing_confidence:
-        yield Finding("ok", "guard", "the server reports its confidence in a call")
-    else:
-        yield Finding(
-            "warning", "guard", "off, though the server reports confidence; remove routing_confidence"
+        return Finding(
+            "warning", "guard", f"by words alone, since the server reports no confidence; {remedy}"
         )
+    return Finding("ok", "guard", f"the server reports its confidence, and a call needs {own.threshold:.2f}")
 
 
 def upstreams(config: Config) -> Iterator[Finding]:

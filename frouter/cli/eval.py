@@ -13,7 +13,7 @@ from frouter.cli.home import load_config
 from frouter.cli.output import Failure, counted, show, show_json
 from frouter.cli.scoring import ACTED, LEFT_ALONE, MISSED, RIGHT, WRONG, Case
 from frouter.cli.stats import percentile
-from frouter.config import RouteMemory
+from frouter.config import RouteMemory, SecondOpinion
 from frouter.config.userfiles import ConfigError
 from frouter.loop import valid_calls
 from frouter.models.answers import Call, Completion
@@ -35,7 +35,9 @@ class Trial:
 
 def run(options: argparse.Namespace) -> int:
     # Without remembered routes, since these are the figures for a first time.
-    config = replace(load_config(options), route_memory=RouteMemory(enabled=False))
+    config = replace(
+        load_config(options), route_memory=RouteMemory(False), second_opinion=SecondOpinion(False)
+    )
     loose, logs = replace(config, routing_confidence=scoring.THRESHOLDS[0]), local.Unlogged(config)
     with local.opened(config, logs) as app, local.opened(loose, logs) as lenient:
         local.connect(app)
@@ -58,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         show_json(report)
     else:
-        show(_as_text(report, config.routing_confidence))
+        show(_as_text(report, app.model.threshold if app.model else 0))
     if report["model_failures"]:
         raise Failure(
             f"the routing model failed on {counted(report['model_failures'], 'case')}; run `frouterd check`"
@@ -79,7 +81,7 @@ def _try(app: App, case: Case) -> Trial:
 
 def _hides_something(trial: Trial, app: App) -> bool:
     """Whether another threshold could have led to something that this trial does not show."""
-    if not app.config.routing_confidence:
+    if app.config.routing_confidence == 0:
         return trial.why == "function"
     return trial.why == "doubtful" and (trial.confidence or 0) >= scoring.THRESHOLDS[0]
 

@@ -15,7 +15,7 @@ _REASONS = {
     "memory": "this message was completed before, so its calls are replayed",
     "function": "the routing model proposes these calls",
     "declined": "the routing model calls no tool",
-    "doubtful": "the routing model leans towards a call, but is less sure than routing_confidence",
+    "doubtful": "the routing model leans towards a call, but the guard does not let it run",
     "no-routing-model": "no phrase matches, and there is no routing model to ask",
     "routing-error": "the routing model failed; run `frouterd check`",
     "routing-timeout": "the routing model took longer than routing_timeout_s",
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     if near_miss:
         show(f"near:  a phrase fits, but {near_miss}")
     if task.confidence is not None:
-        show(f"sure:  {task.confidence:.3f}, where routing_confidence is {config.routing_confidence:g}")
+        show(f"sure:  {task.confidence:.3f}, where the threshold is {app.model and app.model.threshold:g}")
     for call, about in zip(calls, described, strict=True):
         remark = about["refused"] or (about["confirm"] and "asks for confirmation") if proposed else "not run"
         show(f"call:  {call} - {remark}" if remark else f"call:  {call}")

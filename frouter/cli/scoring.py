@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from frouter.config import Config
 from frouter.config.readers import Invalid, json_list, json_object, list_of, whole_number, words
 from frouter.config.userfiles import ConfigError, read_json_lines
 from frouter.models.answers import Call
+from frouter.proposers.model.confidence import USUAL, threshold_for
 from frouter.text import Json, as_text, dig
 from frouter.tools.tool import Tool
 
@@ -90,7 +90,7 @@ def best_threshold(unguarded: Sequence[tuple[str, float]]) -> float:
     def harm(threshold: float) -> tuple[int, float]:
         counts = counts_at(threshold, unguarded)
         errors = counts[MISSED] + _HARM_OF_AN_ACTION * (counts[WRONG] + counts[ACTED])
-        return errors, abs(threshold - Config().routing_confidence)
+        return errors, abs(threshold - threshold_for(USUAL))
 
     return min(THRESHOLDS, key=harm)
 

@@ -71,6 +71,11 @@ class ContextHistory:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class SecondOpinion:
+    enabled: bool = setting(boolean, True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class RouteMemory:
     enabled: bool = setting(boolean, True)
     max_entries: int = setting(whole_number(1, 100_000), 1000)
@@ -146,7 +151,8 @@ class Config:
 
     max_tool_rounds: int = setting(whole_number(1, 100), 3)
     tool_exec_timeout_s: float = setting(seconds, 30.0)
-    routing_confidence: float = setting(number(0, 1), 0.95)
+    routing_confidence: float | None = setting(optional(number(0, 1)), None)
+    second_opinion: SecondOpinion = setting(block(SecondOpinion), SecondOpinion())
     fr_completion_check: CompletionCheck = setting(block(CompletionCheck), CompletionCheck())
     fr_context_history: ContextHistory = setting(block(ContextHistory), ContextHistory())
     fr_context_preserve: Switch = setting(block(Switch), Switch())
@@ -173,6 +179,12 @@ class Config:
     @property
     def upstreams(self) -> tuple[Model, ...]:
         return (self.upstream, *self.upstream_fallbacks) if self.upstream else self.upstream_fallbacks
+
+    @property
+    def has_second_opinion(self) -> bool:
+        return (
+            self.second_opinion.enabled and bool(self.upstreams) and not self.fr_completion_check.always_true
+        )
 
 
 def load(file: Path) -> Config:

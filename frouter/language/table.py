@@ -7,7 +7,7 @@ from itertools import product
 
 from frouter.language.words import UNSPACED
 
-CUES = ("negation", "later", "condition", "exception", "joiner", "talk", "reference", "command")
+CUES = ("negation", "later", "condition", "exception", "joiner", "talk", "abilities", "reference", "command")
 
 _HEADING = re.compile(r"^\[(\w+)\]$", re.MULTILINE)
 _WORD = re.compile("[\u2e80-\u9fff]|[^\\s'\\-\u2e80-\u9fff]+")

@@ -3,9 +3,8 @@
 import math
 import re
 import secrets
-import string
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from frouter.text import Json, dig, dump, parse_or_none
@@ -13,23 +12,18 @@ from frouter.text import Json, dig, dump, parse_or_none
 _ID_LENGTH = 9  # Mistral takes nothing but nine letters or digits.
 _CUT_SHORT = ("length", "model_length", "error", "abort", "content_filter", "insufficient_system_resource")
 _STANDARD_FIELDS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
-_CALL_WRAPPERS = (
-    ("<tool_call>", "</tool_call>"),
-    ("[TOOL_REQUEST]", "[END_TOOL_REQUEST]"),
-    ("[TOOL_CALLS]", ""),
-    ("<|python_tag|>", ""),
-    ("```json", "```"),
-    ("```", "```"),
+_PORTABLE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
+_WRAPPED_CALL = re.compile(
+    r"(?:<[\w|]+>|\[TOOL_\w+]|```(?:json)?)?(.*?)(?:</\w+>|\[END_\w+]|```)?", re.DOTALL
 )
 _CALL_MARKUP = re.compile(
-    r'<tool_call>|<function=|\[TOOL_(REQUEST|CALLS)\]|"name":\s*"[\w-]+",\s*"(arguments|parameters)"'
+    r"<[|｜]|[|｜]>|</?(\w+[:_])?(tool|function|invoke|arg_key)|\[TOOL_|to=functions\.|default_api|```tool"
+    r'|\bcall:[\w-]+\{|(^|\[)[\w.-]+\((\w+=|\))|"name":\s*"[\w-]+",\s*"(arguments|parameters)"'
 )
 
 
 def mint_id() -> str:
-    number = secrets.randbits(64)
-    alphabet = string.ascii_letters + string.digits
-    return "".join(alphabet[number // len(alphabet) ** place % len(alphabet)] for place in range(_ID_LENGTH))
+    return secrets.token_hex(_ID_LENGTH)[:_ID_LENGTH]
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,7 @@ class Usage:
 
 class Token(NamedTuple):
     text: str
-    probability: float
+    probability: float | None
     rivals: tuple["Token", ...] = ()
     """What else the model weighed for this place."""
 
@@ -86,6 +80,8 @@ class Completion(NamedTuple):
     usage: Usage = Usage()
     tokens: tuple[Token, ...] = ()
     cut_short: bool = False
+    before_repeating: tuple[Call, ...] = ()
+    """If it was cut short while it wrote a call over and over: the calls up to the first repeat."""
     thought: bool = False
     provider_fields: Mapping[str, Any] = {}
 
@@ -105,20 +101,32 @@ def read_completion(body: Any, tool_names: Container[str]) -> Completion:
     content = content_text(message.get("content"))
     text = without_thinking(content)
     cut_short = choice.get("finish_reason") in _CUT_SHORT
-    calls = [_read_call(call, cut_short) for call in as_list(message.get("tool_calls"))]
+    calls = list(map(_read_call, as_list(message.get("tool_calls"))))
+    repeat = next((n for n, call in enumerate(calls) if call in calls[:n]), 0) if cut_short else 0
     if not calls and not cut_short and (salvaged := _call_in_text(text)) and salvaged.name in tool_names:
         calls, text = [salvaged], ""
     # An empty one goes back too: a server that wants its reasoning echoed checks for the key.
     fields = {k: v for k, v in message.items() if k not in _STANDARD_FIELDS and v is not None}
     return Completion(
         text=text,
-        calls=tuple(calls),
+        calls=tuple(replace(call, arguments=None) if cut_short else call for call in calls),
         usage=_read_usage(body.get("usage")),
         tokens=_read_tokens(dig(choice, "logprobs", "content")),
         cut_short=cut_short,
+        before_repeating=tuple(calls[:repeat]),
         thought="think>" in content or any(v for k, v in fields.items() if k.startswith("reasoning")),
         provider_fields=fields,
     )
+
+
+def portable(message: Json) -> Json:
+    """Without the fields that only the provider that made them may see."""
+    plain = {name: message[name] for name in _PORTABLE_FIELDS if name in message}
+    if "tool_calls" in plain:
+        plain["tool_calls"] = [
+            {name: call[name] for name in ("id", "type", "function")} for call in plain["tool_calls"]
+        ]
+    return plain
 
 
 def as_list(value: Any) -> list[Any]:
@@ -141,12 +149,12 @@ def holds_call_markup(text: str) -> bool:
     return bool(_CALL_MARKUP.search(text))
 
 
-def _read_call(call: Any, cut_short: bool) -> Call:
+def _read_call(call: Any) -> Call:
     name, given_id = dig(call, "function", "name"), dig(call, "id")
     fields = call if isinstance(call, dict) else {}
     return Call(
         name=name if isinstance(name, str) and name else "unnamed",
-        arguments=None if cut_short else _read_arguments(dig(call, "function", "arguments")),
+        arguments=_read_arguments(dig(call, "function", "arguments")),
         id=given_id if isinstance(given_id, str) and given_id else mint_id(),
         provider_fields={k: v for k, v in fields.items() if k not in ("id", "type", "function", "index")},
     )
@@ -160,18 +168,14 @@ def _read_arguments(arguments: Any) -> Json | None:
 
 
 def _call_in_text(text: str) -> Call | None:
-    for opening, closing in _CALL_WRAPPERS:
-        if text.startswith(opening) and text.endswith(closing):
-            text = text.removeprefix(opening).removesuffix(closing).strip()
-    written = parse_or_none(text) if text.startswith(("{", "[")) else None
-    if isinstance(written, list) and len(written) == 1:
-        written = written[0]
-    if not isinstance(written, dict):
-        return None
-    name = written.get("name")
-    if not isinstance(name, str) or set(written) - {"type"} not in (
-        {"name", "arguments"},
-        {"name", "parameters"},
+    wrapped = _WRAPPED_CALL.fullmatch(text)
+    written = parse_or_none(wrapped[1].strip()) if wrapped else None
+    written = written[0] if isinstance(written, list) and len(written) == 1 else written
+    written = dig(written, "function") or written
+    name = dig(written, "name")
+    if not (written and isinstance(name, str)) or set(written) - {"type", "name"} not in (
+        {"arguments"},
+        {"parameters"},
     ):
         return None
     arguments = _read_arguments(written.get("arguments", written.get("parameters")))
@@ -185,11 +189,12 @@ def _read_usage(usage: Any) -> Usage:
 
 def _read_tokens(entries: Any) -> tuple[Token, ...]:
     return tuple(
-        Token(
-            entry["token"],
-            math.exp(max(-100, min(entry["logprob"], 0))),
-            _read_tokens(entry.get("top_logprobs")),
-        )
+        Token(entry["token"], _read_probability(entry), _read_tokens(entry.get("top_logprobs")))
         for entry in as_list(entries)
         if isinstance(dig(entry, "token"), str) and type(entry.get("logprob")) in (int, float)
     )
+
+
+def _read_probability(entry: Json) -> float | None:
+    is_drafted = entry["logprob"] == 0 and entry.get("top_logprobs") == []  # llama.cpp does not weigh those.
+    return None if is_drafted else math.exp(max(-100, min(entry["logprob"], 0)))

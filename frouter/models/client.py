@@ -16,9 +16,22 @@ from frouter.text import Json, clip, dig, encode, parse_or_none
 
 MAX_ANSWER_BYTES = 4 * 2**20
 _COMPLAINT_CHARS = 2000
-# llama.cpp and OpenAI, on a call that the token limit cut short. Groq has a code for it.
-_UNPARSED_CALL = re.compile("Failed to parse input at pos|Could not finish the (message|tool call)")
+# llama.cpp, Ollama and OpenAI, on a call that is broken or cut short. Groq has a code for it.
+_UNPARSED_CALL = re.compile(
+    "Failed to parse input at pos|output that does not match the expected|error parsing tool call"
+    "|Could not finish the (message|tool call)"
+)
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_LEAST_LIMIT = 16
+_NOT_BY_GEMINI = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+# What a server wants done differently, and the words of the refusal by which it says so.
+_QUIRKS = {
+    "no stream options": "stream_options",
+    "least limit": r"_tokens\b.{0,80}(minimum|>= ?16|at least 16)",
+    "limit counts as context": "maximum context length",
+    "signatures": "thought_signature",
+    "reasoning": "reasoning_content.{0,80}(passed back|missing)",
+}
 
 
 class ModelError(Exception):
@@ -53,7 +66,7 @@ class ModelClient:
         self._model = model
         self._transport = connect(model)
         self._keys = Keys(keys_of_model(model))
-        self._streaming: Json = {"stream": True, "stream_options": {"include_usage": True}}
+        self._quirks: frozenset[str] = frozenset()
 
     def complete(
         self,
@@ -61,21 +74,22 @@ class ModelClient:
         offer: Offer,
         parameters: Json,
         watch: Watch,
-        enough: Callable[[str], bool] | None = None,
+        enough: Callable[[Assembly], bool] | None = None,
     ) -> Completion:
-        """With `enough`, the answer is streamed, and dropped once its text is enough and no call began."""
-        streaming = self._streaming if enough else {}
-        merged = self._merge(parameters | streaming, offer)
-        head = encode({"model": self._model.model, **merged, "messages": messages})
+        """With `enough`, the answer is streamed, and dropped once that says so."""
+        quirks = self._quirks
+        merged = self._merge(parameters | {"stream": True} if enough else parameters, offer, quirks)
+        sent = [_as_its_own(message, quirks) for message in messages]
+        head = encode({"model": self._model.model, **merged, "messages": sent})
         try:
             with self._transport.send([head[:-1], offer.member, b"}"], watch) as response:
-                body = _read_body(response, enough)
-            return read_completion(body, offer.names)
+                return read_completion(_read_body(response, enough), offer.names)
         except ModelError as error:
-            if not ("stream_options" in streaming and "stream_options" in error.complaint):
+            found = {quirk for quirk, sign in _QUIRKS.items() if re.search(sign, error.complaint)}
+            if found <= quirks or isinstance(error, BadGeneration):
                 complaint = clip(self._keys.redact(error.complaint), _COMPLAINT_CHARS)
                 raise type(error)(error.cause, complaint, status=error.status) from None
-            self._streaming = {"stream": True}  # Most servers need it to count tokens; a few refuse it.
+            self._quirks |= found
             return self.complete(messages, offer, parameters, watch, enough)
         except TransportError as error:
             raise ModelError(str(error), timed_out=error.timed_out) from None
@@ -85,23 +99,35 @@ class ModelClient:
     def close(self) -> None:
         self._transport.close()
 
-    def _merge(self, parameters: Json, offer: Offer) -> Json:
+    def _merge(self, parameters: Json, offer: Offer, quirks: frozenset[str]) -> Json:
         extra = self._model.extra_body
         merged = {**parameters, **extra}
-        if parameters.get("max_tokens") == 1:  # A probe stays one token, under the name this server takes.
+        limit = parameters.get("max_tokens", 0)
+        if 0 < limit < _LEAST_LIMIT:  # A probe stays short, under the name that this server takes.
             names = [name for name in _TOKEN_LIMITS if merged.get(name)]
-            merged |= dict.fromkeys(names or [name for name in _TOKEN_LIMITS if name not in extra], 1)
+            names = names or [name for name in _TOKEN_LIMITS if name not in extra]
+            merged |= dict.fromkeys(names, _LEAST_LIMIT if "least limit" in quirks else limit)
+        elif limit > _LEAST_LIMIT and "limit counts as context" in quirks:
+            merged["max_tokens"] = None
         if parameters.get("tool_choice") == "none" and merged["tool_choice"]:
             merged["tool_choice"] = "none"
         # Servers refuse these without what they refer to.
-        if not merged.get("stream"):
+        if not merged.get("stream") or "no stream options" in quirks:
             merged["stream_options"] = None
         if not offer.names:
             merged["tool_choice"] = merged["parallel_tool_calls"] = None
         return {name: value for name, value in merged.items() if value is not None}
 
 
-def _read_body(response: Response, enough: Callable[[str], bool] | None) -> object:
+def _as_its_own(message: Json, quirks: frozenset[str]) -> Json:
+    """Calls that somebody else proposed lack what a thinking model adds to its own."""
+    if "signatures" in quirks and "tool_calls" in message:
+        message = message | {"tool_calls": [_NOT_BY_GEMINI | call for call in message["tool_calls"]]}
+    lacks_reasoning = "reasoning" in quirks and message["role"] == "assistant"
+    return {"reasoning_content": ""} | message if lacks_reasoning else message
+
+
+def _read_body(response: Response, enough: Callable[[Assembly], bool] | None) -> object:
     if response.status == 200 and response.is_event_stream:
         return _assemble(sse.read_events(response.chunks()), enough)
     raw = response.read(MAX_ANSWER_BYTES)
@@ -119,7 +145,7 @@ def _refusal(cause: str, complaint: str, body: object, status: int) -> ModelErro
     return kind(cause, complaint, status=status)
 
 
-def _assemble(events: Iterator[bytes], enough: Callable[[str], bool] | None) -> Json:
+def _assemble(events: Iterator[bytes], enough: Callable[[Assembly], bool] | None) -> Json:
     assembly, size, done = Assembly(), 0, False
     for data in events:
         size += len(data)
@@ -136,7 +162,7 @@ def _assemble(events: Iterator[bytes], enough: Callable[[str], bool] | None) -> 
         if complaint := complaint_in(chunk):
             raise _refusal("an error in the stream", complaint, chunk, 200)
         assembly.add(chunk)
-        if enough and not (assembly.calls or assembly.finish_reason) and enough(assembly.text):
+        if enough and enough(assembly) and not assembly.finish_reason:
             break
     if not (done or assembly.finish_reason):
         assembly.finish_reason = "length"

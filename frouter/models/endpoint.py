@@ -23,5 +23,4 @@ def complaint_in(body: Any) -> str | None:
     error = dig(body, "error") or (body if dig(body, "object") == "error" else None)
     if not error:
         return None
-    message = dig(error, "message") or error
-    return as_text(message)
+    return as_text(dig(error, "metadata", "raw") or dig(error, "message") or error)  # OpenRouter's is raw.

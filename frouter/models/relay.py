@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -150,12 +150,20 @@ class Upstreams:
 
     @contextmanager
     def open(
-        self, dialect: Dialect, body: Json, headers: Mapping[str, str], gone: Callable[[], bool]
+        self,
+        dialect: Dialect,
+        body: Json,
+        headers: Mapping[str, str],
+        gone: Callable[[], bool],
+        hung: Container[Model] = (),
     ) -> Iterator[Relayed]:
         """The first answer that is not a failure, or else the last server's answer or `TransportError`."""
         passed_on = {name: value for name, value in headers.items() if name in REQUEST_HEADERS}
-        for number, (model, transport) in enumerate(self._servers, 1):
-            is_last = number == len(self._servers)
+        servers = [(model, transport) for model, transport in self._servers if model not in hung]
+        if not servers:
+            raise TransportError("no answer came in time", timed_out=True)
+        for number, (model, transport) in enumerate(servers, 1):
+            is_last = number == len(servers)
             watch = Watch(self._timeout_s, gone)
             with ExitStack() as stack:
                 try:

@@ -78,7 +78,7 @@ class Memory(Proposer):
             self._key(task, task.tools)
         )
         route = saved and Route(**saved)
-        if not route or (self._is_guarded() and not route.was_guarded):
+        if not route or (not route.was_guarded and self._is_guarded()):
             return None
         holds = route.context in (None, _said_in(task.context)) and route.verbatim == _verbatim(
             task, route.steps

@@ -1,15 +1,18 @@
 """What proposers work on, and what they may give back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from frouter.language import Language
+from frouter.config import Model
+from frouter.language import Language, asks
 from frouter.loop import Outcome, Transcript
 from frouter.models.answers import Call, Completion, Usage
 from frouter.net.watch import never
 from frouter.text import Json
 from frouter.tools.replies import reply_for
 from frouter.tools.tool import Tool
+
+_LEANINGS = ("near-miss", "doubtful", "bad-generation")
 
 
 class Ending(NamedTuple):
@@ -28,6 +31,7 @@ class Doubt(NamedTuple):
     why: str
     calls: tuple[Call, ...] = ()
     """What it leaned to. If nobody runs anything, the upstream is told that these did not run."""
+    detail: str = ""
 
 
 Proposal = Completion | Ending | Doubt | None
@@ -36,6 +40,8 @@ Proposal = Completion | Ending | Doubt | None
 class Cost:
     model_calls = 0
     usage = Usage()
+    hung: tuple[Model, ...] = ()
+    """The upstreams that the request has waited for in vain."""
 
 
 class Task:
@@ -60,6 +66,10 @@ class Task:
         self.run_numbers: dict[str, int] = {}
         """For each tool that it ran, the place of that run among everybody's."""
 
+        self.matcher: Any = None
+        self.view: Any = None
+        self.adviser: Model | None = None
+        """The upstream that took the task on as the second opinion."""
         self.model_rounds = 0
         self.last_proposed: list[Call] = []
         self.confidence: float | None = None
@@ -79,12 +89,32 @@ class Task:
         return self.transcript.messages[sum(map(len, self.context)) :]
 
     @property
+    def answers_a_question(self) -> bool:
+        """The turn before ran nothing, and asked the user something."""
+        return bool(self.context) and len(self.context[-1]) == 2 and asks(self.context[-1][1]["content"])
+
+    @property
+    def may_follow_up(self) -> bool:
+        return self.answers_a_question or bool(
+            self.context and self.language.read(self.text).has("reference")
+        )
+
+    @property
+    def asks_about_tools(self) -> bool:
+        return self.language.read(self.text).has("abilities")
+
+    @property
     def ran(self) -> list[Outcome]:
         return [done for done in self.transcript.outcomes if done.ran]
 
     @property
     def doubted(self) -> tuple[Call, ...]:
         return next((doubt.calls for doubt in reversed(self.doubts) if doubt.calls), ())
+
+    @property
+    def looks_like_a_command(self) -> bool:
+        leanings = (doubt.calls or doubt.why in _LEANINGS for doubt in self.doubts)
+        return any(leanings) or self.answers_a_question
 
     @property
     def not_run(self) -> list[Call]:

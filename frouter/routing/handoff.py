@@ -17,6 +17,7 @@ _NOTE_INTRO = (
     'already been made for this message: do not repeat them. Calls under "not_run" did not happen: do not '
     "claim that they did."
 )
+_NOTHING_RAN = " Nothing ran for this message: do not claim that anything was done."
 _RESULT_CHARS = 8000
 _NOTE_RESULTS_CHARS = 24_000
 _SUMMARY_CHARS = 500
@@ -44,7 +45,7 @@ def forward_for(task: Task, turn: Turn, pending: Sequence[Pending], caveat: str 
 
 def note_for(task: Task, caveat: str = "") -> str:
     ran, not_run = task.ran, task.not_run
-    if not (ran or not_run):
+    if not (ran or not_run or task.looks_like_a_command):
         return ""
     hides = task.is_private
     share = min(_RESULT_CHARS, _NOTE_RESULTS_CHARS // max(1, len(ran)))
@@ -61,7 +62,8 @@ def note_for(task: Task, caveat: str = "") -> str:
         "not_run": [{"tool": call.name, "arguments": None if hides else call.arguments} for call in not_run],
     }
     data = dump(report).replace("</", "<\\/")  # Still the same JSON, and no output can close the block.
-    return f"<local_tool_report>\n{caveat}{_NOTE_INTRO}\n{data}\n</local_tool_report>"
+    intro = _NOTE_INTRO if ran else _NOTE_INTRO + _NOTHING_RAN
+    return f"<local_tool_report>\n{caveat}{intro}\n{data}\n</local_tool_report>"
 
 
 def summary_of(task: Task) -> str:

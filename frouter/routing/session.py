@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from frouter.config import Config
+from frouter.models.answers import portable
 from frouter.net.watch import Watch, never
 from frouter.proposers.task import Task
 from frouter.routing.exchange import Exchange, Stage
@@ -23,7 +24,6 @@ MAX_ENDED_EXCHANGES = 4
 RETRY_WITHIN_S = 60.0
 PENDING_LAPSE_S = 86_400
 _KEPT_TEXT_CHARS = 1000
-_PORTABLE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
 
 
 class Session:
@@ -164,16 +164,6 @@ def retried_by(exchange: Exchange, earlier: Sequence[Exchange]) -> Exchange | No
     since = exchange.arrived_at - RETRY_WITHIN_S
     alike = (e for e in earlier if e.fingerprint == exchange.fingerprint and e.text == exchange.text)
     return next((e for e in alike if e.ended_at > since and e.is_abandoned()), None)
-
-
-def portable(message: Json) -> Json:
-    """Without the fields that only the provider that made them may see."""
-    plain = {name: message[name] for name in _PORTABLE_FIELDS if name in message}
-    if "tool_calls" in plain:
-        plain["tool_calls"] = [
-            {name: call[name] for name in ("id", "type", "function")} for call in plain["tool_calls"]
-        ]
-    return plain
 
 
 def _shortened(message: Json, limit: int) -> Json:

@@ -85,7 +85,9 @@ class Delivery:
             request.blank(app.past.private.blank)
         try:
             body, headers = request.forwarded(self._forward), self._client.fields
-            with app.upstreams.open(request.dialect, body, headers, self._is_over) as relayed:
+            with app.upstreams.open(
+                request.dialect, body, headers, self._is_over, self._exchange.cost.hung
+            ) as relayed:
                 return self._relay(relayed)
         except TransportError as error:
             app.logs.warn(f"the upstream failed: {error}")

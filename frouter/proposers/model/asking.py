@@ -8,114 +8,122 @@ How a message is opened depends on whether the server reports log-probabilities 
 - Not known yet: the whole answer, with log-probabilities, so that nothing runs unguarded.
 """
 
+import contextlib
 import random
 import re
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from frouter.config import Config, Model
-from frouter.models.answers import Completion, Token, holds_call_markup, without_thinking
-from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
+from frouter.models.answers import Completion, without_thinking
+from frouter.models.client import BadGeneration, ModelError
+from frouter.models.deltas import Assembly
 from frouter.net.watch import TICK_S, Watch
 from frouter.proposers.model import prompts
-from frouter.proposers.model.guard import Opening, read_opening
+from frouter.proposers.model.confidence import USUAL, Opening, read_opening, threshold_for
 from frouter.proposers.model.health import Health
-from frouter.proposers.model.verdict import Verdict, read_verdict
-from frouter.proposers.task import Cost
-from frouter.text import Json, dump
+from frouter.proposers.model.server import Server
+from frouter.proposers.task import Task
+from frouter.text import Json, dump, utf8
 from frouter.tools.tool import Tool
 
 ANSWER_TOKENS = 1024
-VERDICT_TOKENS = 16
 PREAMBLE_BYTES = 160
+MARKUP_BYTES = 4000
+MAX_CALLS_A_ROUND = 16
+MAX_REPEATS = 4
+_FEW_CALLS_TOKENS = 96
 _WARM_UP_WAIT_S = 0.5
+_WARM_UP_TOOLS = 3
 _PAST_A_TAG_TOKENS = 8
 _JITTER_S = (0.05, 0.25)
 _BYTES_PER_TOKEN_AT_MOST = 12
-_PROBE = {"max_tokens": 1}
 _LOGPROBS = {"logprobs": True, "top_logprobs": 3}
-_NO_CALLS = {"tool_choice": "none"}
 
 
 class RoutingModel:
     def __init__(
-        self, server: Model, config: Config, tools: Sequence[Tool], warn: Callable[[str], None]
+        self, model: Model, config: Config, tools: Sequence[Tool], warn: Callable[[str], None]
     ) -> None:
-        self._client = ModelClient(server)
-        self._config = config
-        self._warn = warn
-        self._offer = Offer([tool.spec for tool in tools])
-        self._first_tool = tools[0].name
-        self.system_prompt = prompts.system_prompt(config.fr_completion_check)
-        self.reports_confidence: bool | None = None if config.routing_confidence else False
-        self._has_reported_on_a_call = False
-        self._verdict_tokens = VERDICT_TOKENS
+        self.server = Server(model, prompts.system_prompt(config.fr_completion_check), warn)
         self.health = Health(self.warm_up, config.routing_timeout_s, warn)
+        self.reports_confidence: bool | None = False if config.routing_confidence == 0 else None
+        self._config = config
+        self._tools = tools
+        self._warn = warn
+        self._usual = USUAL
+        self._has_reported_on_a_call = False
+
+    @property
+    def threshold(self) -> float:
+        chosen = self._config.routing_confidence
+        return threshold_for(self._usual) if chosen is None else chosen
+
+    def may_report(self) -> bool:
+        """Whether calls come with log-probabilities. Until that is known, it has to be assumed."""
+        if self.reports_confidence is None:
+            self.health.wait_for_probe(_WARM_UP_WAIT_S)
+        return self.reports_confidence is not False
 
     def close(self) -> None:
         self.health.stop()
         self.health.wait_for_probe(3 * TICK_S)  # Or its connection would come back to the pool afterwards.
-        self._client.close()
+        self.server.client.close()
 
     def warm_up(self, watch: Watch) -> None:
-        messages = self._with_prompt([{"role": "user", "content": prompts.warm_up_message(self._first_tool)}])
+        """It also finds how sure this model is, at best, when it is plainly told to make a call."""
 
-        def ask_for(tokens: int) -> Completion:
-            parameters = {"temperature": 0, "max_tokens": tokens}
-            return self._with_logprobs(
-                lambda more: self._client.complete(messages, self._offer, parameters | more, watch)
-            )
+        def ask(tool: Tool, tokens: int, more: Json) -> Completion:
+            parameters = {"temperature": 0, "max_tokens": tokens, **more}
+            return self.server.complete([prompts.warm_up_message(tool.name)], self._tools, parameters, watch)
 
-        try:
-            probe = ask_for(1)
-            if self.reports_confidence is None and not (probe.tokens or probe.text):
-                probe = ask_for(_PAST_A_TAG_TOKENS)  # Ollama swallows a thinking tag, with its probability.
-        except BadGeneration:  # The start of a call is no call. The prompt was read all the same.
-            return
-        if self.reports_confidence is None:
-            self._has_reported_on_a_call = _opening_of(probe) is Opening.CALL
-            self._learn(bool(probe.tokens))
+        best = 0.0
+        for tool in self._tools[:_WARM_UP_TOOLS]:
+            try:
+                probe = self._with_logprobs(partial(ask, tool, 1))
+                if self.reports_confidence is None and not (probe.tokens or probe.text):
+                    # Ollama swallows a thinking tag, with its probability.
+                    probe = self._with_logprobs(partial(ask, tool, _PAST_A_TAG_TOKENS))
+            except BadGeneration:  # The start of a call is no call. The prompt was read all the same.
+                return
+            is_a_call = opening_of(probe) is Opening.CALL
+            if self.reports_confidence is None:
+                self._has_reported_on_a_call = is_a_call
+                self._learn(bool(probe.tokens))
+            if not is_a_call or (best := max(best, probe.tokens[0].probability or USUAL)) >= USUAL:
+                break
+        self._usual = best or USUAL
 
-    def open(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Completion:
+    def open(self, task: Task) -> Completion:
         """The first round. An answer without calls may be a fragment."""
         if self._config.fr_completion_check.always_true:  # Then a decline is the reply, so all of it counts.
-            return self.go_on(messages, cost, gone)
+            return self.go_on(task)
+        if not self.may_report():
+            return self.ask(task, {}, enough=has_said_enough)
         if self.reports_confidence is None:
-            self.health.wait_for_probe(_WARM_UP_WAIT_S)
-        if self.reports_confidence is None:
-            return self.go_on(messages, cost, gone)
-        if not self.reports_confidence:
-            return self._ask(messages, {}, cost, gone, _is_not_a_call)
-        try:
-            probe = self._ask(messages, _PROBE | _LOGPROBS, cost, gone)
-        except BadGeneration:
-            probe = Completion()
-        opening = _opening_of(probe)
-        is_doubtful = (
-            opening is Opening.CALL and probe.tokens[0].probability < self._config.routing_confidence
-        )
+            return self.go_on(task)
+        probe = Completion()
+        with contextlib.suppress(BadGeneration):
+            probe = self.ask(task, {"max_tokens": 1, **_LOGPROBS})
+        opening = opening_of(probe)
+        is_doubtful = opening is Opening.CALL and (probe.tokens[0].probability or 1) < self.threshold
         if opening is Opening.DECLINE or is_doubtful:
-            return Completion(tokens=probe.tokens)
-        if opening is Opening.WORDS:
-            # llama.cpp refuses log-probabilities with tools in a stream, and only a stream can be dropped.
-            streamed = self._ask(messages, {}, cost, gone, _is_not_a_call)
-            if not streamed.calls:
-                return streamed
-        return self.go_on(messages, cost, gone, probe.tokens if opening is Opening.CALL else ())
+            return Completion(tokens=probe.tokens[:1])
+        # llama.cpp refuses log-probabilities with tools in a stream, and only a stream can be dropped.
+        if opening is Opening.WORDS and not (streamed := self.ask(task, {}, enough=has_said_enough)).calls:
+            return streamed
+        return self.go_on(task, probe if opening is Opening.CALL else None)
 
-    def go_on(
-        self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool], probed: tuple[Token, ...] = ()
-    ) -> Completion:
+    def go_on(self, task: Task, probe: Completion | None = None) -> Completion:
         """A whole answer. Its calls have their tokens wherever the guard can have them."""
-        completion = self._with_logprobs(lambda more: self._ask(messages, more, cost, gone))
+        completion = probe and self._few_calls(task) or self._with_logprobs(partial(self.ask, task))
         if not completion.calls or self.reports_confidence is False:
             return completion
-        only_for_words = (
-            completion.text and "".join(t.text for t in completion.tokens).strip() == completion.text
-        )
-        tokens = probed if only_for_words else completion.tokens or probed
+        is_for_words = completion.text == "".join(token.text for token in completion.tokens).strip()
+        tokens = (probe.tokens if probe else ()) if is_for_words else completion.tokens
         # Once the guard has worked, one odd answer must not turn it off: that call counts as doubtful.
-        self._has_reported_on_a_call = self._has_reported_on_a_call or bool(tokens)
+        self._has_reported_on_a_call |= bool(tokens)
         self._learn(self._has_reported_on_a_call)
         if self.reports_confidence and not tokens:
             self._warn(
@@ -123,82 +131,63 @@ class RoutingModel:
             )
         return completion._replace(tokens=tokens)
 
-    def word(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Completion:
-        """An answer in which no tool can run."""
-        return self._ask_without_calls(messages, {}, cost, gone)
-
-    def check(self, messages: Sequence[Json], cost: Cost, gone: Callable[[], bool]) -> Verdict:
-        question = {"role": "user", "content": prompts.check_question(self._config.fr_completion_check)}
-        limit = self._verdict_tokens
-        answer = self._ask_without_calls([*messages, question], {"max_tokens": limit}, cost, gone)
-        if answer.cut_short and not answer.text and limit < ANSWER_TOKENS:  # It thinks first.
-            self._verdict_tokens = ANSWER_TOKENS
-            return self.check(messages, cost, gone)
-        return read_verdict(answer.text)
-
-    def _ask_without_calls(
-        self, messages: Sequence[Json], parameters: Json, cost: Cost, gone: Callable[[], bool]
-    ) -> Completion:
-        """The tools stay in the prompt, for the server's cache, unless the model calls them regardless."""
-        try:
-            completion = self._ask(messages, parameters | _NO_CALLS, cost, gone)
-            if not (completion.calls or holds_call_markup(completion.text)):
-                return completion
-        except BadGeneration:
-            pass
-        return self._ask(messages, parameters, cost, gone, offer=Offer())._replace(calls=())
-
-    def _with_logprobs(self, ask: Callable[[Json], Completion]) -> Completion:
-        if self.reports_confidence is False:
-            return ask({})
-        try:
-            return ask(_LOGPROBS)
-        except ModelError as error:
-            if (
-                self.reports_confidence
-                or isinstance(error, BadGeneration)
-                or error.status not in (400, 403, 422)
-            ):
-                raise
-        completion = ask({})
-        self._learn(False)
-        return completion
-
-    def _learn(self, reports: bool) -> None:
-        if not reports and self.reports_confidence is not False:
-            self._warn("the guard is unavailable: the routing server reports no log-probabilities for calls")
-        self.reports_confidence = reports
-
-    def _ask(
+    def ask(
         self,
-        messages: Sequence[Json],
+        task: Task,
         parameters: Json,
-        cost: Cost,
-        gone: Callable[[], bool],
-        enough: Callable[[str], bool] | None = None,
-        offer: Offer | None = None,
+        more: Sequence[Json] = (),
+        *,
+        enough: Callable[[Assembly], bool] | None = None,
+        with_tools: bool = True,
         may_retry: bool = True,
     ) -> Completion:
-        cost.model_calls += 1
-        whole, offer = self._with_prompt(messages), offer or self._offer
-        defaults = {"temperature": 0, "max_tokens": ANSWER_TOKENS}
-        watch = Watch(self._config.routing_timeout_s, gone)
+        task.cost.model_calls += 1
+        messages, tools = [*task.transcript.messages, *more], list(task.tools.values()) * with_tools
+        sent = {"temperature": 0, "max_tokens": ANSWER_TOKENS, "stream_options": {"include_usage": True}}
+        watch, asked_at = Watch(self._config.routing_timeout_s, task.gone), time.monotonic()
         try:
-            completion = self._client.complete(whole, offer, defaults | parameters, watch, enough)
+            completion = self.server.complete(messages, tools, sent | parameters, watch, enough)
         except ModelError as error:
-            self.health.record(error)
-            self._warn(f"routing model: {error.cause} {_without_words_of(messages, error.complaint)}".strip())
+            self.health.record(error, asked_at)
+            self._warn(f"routing model: {error.cause} {without_words_of(messages, error.complaint)}".strip())
             if not (error.timed_out and may_retry) or self.health.is_down:
                 raise
             time.sleep(random.uniform(*_JITTER_S))
-            return self._ask(messages, parameters, cost, gone, enough, offer, may_retry=False)
-        self.health.record(None)
-        cost.usage += completion.usage
-        self._give_hints(completion, len(offer.member) + sum(len(m["content"] or "") for m in whole))
+            return self.ask(task, parameters, more, enough=enough, with_tools=with_tools, may_retry=False)
+        self.health.record(None, asked_at)
+        task.cost.usage += completion.usage
+        self._give_hints(completion, len(dump([messages, [tool.spec for tool in tools]])))
         return completion
 
-    def _with_prompt(self, messages: Sequence[Json]) -> list[Json]:
-        return [{"role": "system", "content": self.system_prompt}, *messages]
+    def _few_calls(self, task: Task) -> Completion | None:
+        """None if it needs more room. Only a low limit stops an unstreamed model that repeats itself."""
+        limit = min(_FEW_CALLS_TOKENS + len(utf8(task.text)), ANSWER_TOKENS)
+        try:
+            answer = self.ask(task, {"max_tokens": limit, **_LOGPROBS})
+        except BadGeneration:
+            return None
+        is_full = answer.cut_short and max(len(answer.tokens), answer.usage.completion_tokens) >= limit
+        return None if is_full and not answer.before_repeating else answer
+
+    def _with_logprobs(self, ask: Callable[[Json], Completion]) -> Completion:
+        """They are given up only when refused both before and after an answer without them."""
+        plain = None
+        while self.reports_confidence is not False:
+            try:
+                return ask(_LOGPROBS)
+            except ModelError as error:
+                is_refused = error.status in (400, 403, 422) and not isinstance(error, BadGeneration)
+                if self.reports_confidence or not is_refused:
+                    raise
+            if plain:
+                self._learn(False)
+            plain = plain or ask({})
+        return plain or ask({})
+
+    def _learn(self, reports: bool) -> None:
+        if not reports and self.reports_confidence is not False:
+            self._warn("the guard goes by words alone: the routing server reports no log-probabilities")
+        self.reports_confidence = reports
 
     def _give_hints(self, completion: Completion, prompt_bytes: int) -> None:
         if (
@@ -212,21 +201,24 @@ class RoutingModel:
             )
 
 
-def _opening_of(probe: Completion) -> Opening | None:
+def opening_of(probe: Completion) -> Opening | None:
     if probe.thought:
         return Opening.THINKING
     return read_opening(probe.tokens[0]) if probe.tokens else None
 
 
-def _is_not_a_call(content: str) -> bool:
-    text = without_thinking(content)
+def has_said_enough(answer: Assembly, prose_bytes: int = PREAMBLE_BYTES) -> bool:
+    """Whether a stream is plainly no call, or one call without end."""
+    text = without_thinking(answer.text)
+    if answer.calls:
+        written = [call["function"] for call in answer.calls]
+        return written.count(written[-1]) > MAX_REPEATS or len(written) > MAX_CALLS_A_ROUND
     if text.startswith(prompts.DECLINE):
         return text != prompts.DECLINE  # The end comes next, and waiting for it saves the connection.
-    is_long = len(text.encode(errors="replace")) > PREAMBLE_BYTES
-    return is_long and not text.startswith(("<", "[", "{", "`"))
+    return len(utf8(text)) > (MARKUP_BYTES if text.startswith(("<", "[", "{", "`")) else prose_bytes)
 
 
-def _without_words_of(messages: Sequence[Json], complaint: str) -> str:
+def without_words_of(messages: Sequence[Json], complaint: str) -> str:
     """Servers quote the request in their complaints, and router.log holds no message text."""
     texts = [m["content"] or dump(m.get("tool_calls")) for m in messages]
     said = " ".join(texts).casefold()

@@ -1,132 +1,150 @@
-"""The guard: how sure was the model of its calls? Plain functions of its tokens' probabilities.
+"""The guard: a small model's calls run only when the words of the message bear them out."""
 
-A model decides to act with the token that opens a call, so the confidence starts as that token's
-probability. It is lowered in two ways:
-
-- The doubt (1 - probability) is multiplied when the message says more than the calls account for.
-  A model that has no doubt loses nothing, so words alone never veto.
-- A server that holds its model to the schemas turns any wish into some valid call. That shows as an
-  unlikely name or unlikely required arguments.
-"""
-
-import bisect
 import itertools
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum
 from typing import NamedTuple
 
+from frouter.language import Cue, split
 from frouter.models.answers import Call, Token
-from frouter.proposers.model import grounding
-from frouter.proposers.model.prompts import DECLINE
-from frouter.text import as_text
-from frouter.tools.tool import Tool
+from frouter.proposers.model.confidence import Writing, discounted
+from frouter.proposers.task import Task
+from frouter.text import as_text, dig
 
-# Right calls often waver between two spellings, so this counts for less than the opening: at a
-# threshold of 0.95, the name and the required arguments together have to be 0.43 likely.
-CHOICE_WEIGHT = 0.06
-NOT_NOW_DOUBT = 20
-SPARE_WORDS = 2
+LIKELY = 0.4
+"""For a name and its unsaid required values together. Right calls often waver between two spellings."""
 SURE_OF_A_VALUE = 0.9
-
-_CALL_START = re.compile(r'<tool|<function|<\|tool|<\|python_tag|to=functions|\[TOOL|\[?\{\s*"')
-_THINKING_START = re.compile(r"\s+$|\s*[<\[]\|?(think|channel)", re.IGNORECASE)
-_THINKING_END = re.compile(r".*(</think>|\[/THINK\]|<\|end\|>)", re.DOTALL)
-
-
-class Opening(Enum):
-    DECLINE = "the word for no, or words where a call could have begun"
-    CALL = "markup"
-    THINKING = "a thinking tag or a blank, before anything is decided"
-    WORDS = "an answer, or a preamble to a call"
-
-
-def read_opening(token: Token) -> Opening:
-    text = token.text.strip()
-    if _THINKING_START.match(token.text):
-        return Opening.THINKING
-    if not text or text.startswith(("<", "[", "{")):  # A special token can come without its text.
-        return Opening.CALL
-    # A model that weighed a call for its very first token, and chose words, has declined.
-    likely = (rival.text for rival in token.rivals if rival.probability > 0.01)
-    weighed_a_call = any(rival == "<" or _CALL_START.match(rival) for rival in likely)
-    return Opening.DECLINE if DECLINE.startswith(text) or weighed_a_call else Opening.WORDS
+UNNAMED_WORDS, MISNAMED_WORDS = 3, 20
+"""How many more words count as left over when the message does not name the tool, or names another."""
+_HEARD_CHARS = 8000
+_OBJECTIONS = ("negation", "later", "condition", "exception", "talk")
+_OF_TIME = re.compile(r"time|delay|second|minute|hour|day|date|duration|when|sleep|wait|\d:\d\d|\d{4}-\d\d")
+_OF_REPEATING = re.compile(r"twice|thrice|times|again|mal\b|fois|veces|[次遍再]|\d ?x")
+_OF_READING = re.compile(r"(?<![a-z])(get|read|check|show|list|query|status)(?![a-z])")
 
 
 class Judgement(NamedTuple):
-    confidence: float
     calls: tuple[Call, ...]
     """Without the optional values that the model made up."""
+    objection: str | None
+    confidence: float | None
 
 
-def judge(
-    calls: Sequence[Call], tokens: Sequence[Token], message: str, heard: str, tools: Mapping[str, Tool]
-) -> Judgement:
-    """`heard` is all that the model was told in the session: the messages, and what tools returned."""
-    writing = _Writing(tokens)
-    doubt = (1 - writing.opening()) * max(
-        1, grounding.count_unclaimed_words(message, calls, tools) - SPARE_WORDS
-    )
-    if grounding.is_not_for_now(message, calls):
-        doubt *= NOT_NOW_DOUBT
-    scores, kept = [max(0, 1 - doubt)], []
-    for call in calls:
-        required = tools[call.name].parameters.get("required", ()) if call.name in tools else ()
-        choice = writing.read_name(call.name)
-        likelihoods = {
-            name: writing.read_argument(name, value) for name, value in (call.arguments or {}).items()
-        }
-        choice *= math.prod(likelihood for name, likelihood in likelihoods.items() if name in required)
-        scores.append(choice**CHOICE_WEIGHT)
-        arguments = dict(call.arguments or {})
-        for name, likelihood in likelihoods.items():
-            if name in required or likelihood >= SURE_OF_A_VALUE:
+class Guard:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._speech = speech = task.language.read(task.text)
+        self._words = ["" if task.language.is_common(w, speech) else _stem(w.folded) for w in speech.words]
+        heard = "\n".join(m["content"] for m in task.transcript.messages if m["role"] in ("user", "tool"))
+        self._heard = _stems(heard[-_HEARD_CHARS:], [word.number for word in speech.words if word.number])
+
+    def judge(self, proposed: Sequence[Call], tokens: Sequence[Token]) -> Judgement:
+        """Without tokens, the calls are taken as they are unless words object."""
+        writing, tools = Writing(tokens), self._task.tools
+        sure = writing.opening()
+        weighed = [self._weigh(c, writing) if tokens and c.name in tools else (c, 1.0) for c in proposed]
+        kept = tuple(call for call, _ in weighed)
+        has_dropped = kept != tuple(proposed)
+        if not _OF_REPEATING.search(self._task.text.lower()):
+            kept = tuple(call for call, _ in itertools.groupby(kept))
+        calls = [call for call in kept if call.name in tools]  # The loop refuses the others.
+        made = [*(done.call for done in self._task.ran if done.call.name in tools), *calls]
+        said = set(self._words) - {""}
+        unclaimed = said.difference(*map(self._meaning_of, made))
+        agrees, leftover = self._view_of(calls, unclaimed) if calls else (True, [])
+        objection = None
+        if leftover or agrees is False:
+            objection = f"the examples do not bear it out: {' '.join(leftover) or 'they point elsewhere'}"
+        elif agrees:
+            return Judgement(kept, None, sure)
+        elif cue := next((cue for cue in self._speech.cues if self._objects(cue, calls, made)), None):
+            objection = f'"{self._speech.said(cue.words)}" is not accounted for'
+        elif any(likelihood < LIKELY for _, likelihood in weighed):
+            objection = "the model was unsure of the tool or of a value"
+        elif has_dropped and unclaimed:
+            objection = "leaving out an unsure value could widen the action"
+        weight = sum(len(stem) > 1 for stem in unclaimed)
+        if said and unclaimed == said:
+            names_another = said & _stems(*((tool.name, tool.description) for tool in tools.values()))
+            weight += MISNAMED_WORDS if names_another else UNNAMED_WORDS
+        return Judgement(kept, objection, sure and discounted(sure, max(1, weight)))
+
+    def _weigh(self, call: Call, writing: Writing) -> tuple[Call, float]:
+        """The call without its made-up values, and how likely the rest of it was."""
+        required = self._task.tools[call.name].parameters.get("required", ())
+        likelihood, kept = writing.name(call.name) or 1.0, dict(call.arguments or {})
+        for name, value in list(kept.items()):
+            sure = writing.argument(name, value)
+            is_words = type(value) in (str, int, float)
+            if (is_words and _stems(value) <= self._heard) or (sure or 0) >= SURE_OF_A_VALUE:
                 continue
-            stated = grounding.is_stated(arguments[name], heard)
-            if stated is None:  # Keeping it and dropping it could both be wrong.
-                scores.append(likelihood)
-            elif not stated:
-                del arguments[name]
-        kept.append(call if call.arguments is None else replace(call, arguments=arguments))
-    return Judgement(round(min(scores), 6), tuple(kept))
+            if name in required:  # A number that was worked out has to be sure.
+                likelihood *= 0 if sure and type(value) in (int, float) else sure or 1.0
+            elif is_words:
+                del kept[name]
+            else:  # Words cannot tell about a flag or a list, so keeping and dropping could both be wrong.
+                likelihood = 0
+        return replace(call, arguments=call.arguments and kept), likelihood
+
+    def _view_of(self, calls: Sequence[Call], unclaimed: set[str]) -> tuple[bool | None, list[str]]:
+        """The matcher knows single commands. Of anything else it can only say which words nobody knows."""
+        task, speech = self._task, self._speech
+        if task.matcher is None:
+            return None, []
+        views = [task.matcher.judge(speech, call.name, call.arguments or {}) for call in calls]
+        leftover = [word for view in views if view.agrees is not None for word in view.leftover]
+        is_more = task.ran or task.may_follow_up or speech.has("command", "condition")
+        if len(calls) == 1 and (not is_more or (views[0].agrees and not leftover)):
+            return views[0].agrees, leftover
+        unknown = unclaimed - _stems(*(tool.spec for tool in task.tools.values()))
+        return None, [word for word in leftover if _stems(word) & unknown]
+
+    def _objects(self, cue: Cue, calls: Sequence[Call], made: Sequence[Call]) -> bool:
+        values = [value for call in made for value in (call.arguments or {}).values()]
+        words = _stems(self._speech.said(cue.words))
+        if cue.kind not in _OBJECTIONS or words <= _stems(*values):
+            return False
+        if all(
+            self._end_of_clause(call, "joiner" if cue.kind == "talk" else "command") <= cue.words[0]
+            for call in calls
+        ):
+            return False
+        if cue.kind == "later":
+            return not any(self._takes_a_time(call, words) for call in made)
+        if cue.kind == "condition":
+            return not (self._task.ran or all(self._looks_into(cue, call) for call in calls))
+        return True
+
+    def _end_of_clause(self, call: Call, parting: str) -> int:
+        """What is said of a later command does not hold for this one."""
+        stops = sorted({*(c.words[0] for c in self._speech.cues if c.kind == parting), len(self._words)})
+        meaning = self._meaning_of(call)
+        clauses = zip([0, *stops], stops, strict=False)
+        return max((len(meaning.intersection(self._words[start:stop])), stop) for start, stop in clauses)[1]
+
+    def _takes_a_time(self, call: Call, words: set[str]) -> bool:
+        tool, given = self._task.tools[call.name], call.arguments or {}
+        free = [item for item in given.items() if not dig(tool.parameters, "properties", item[0], "enum")]
+        return bool(_OF_TIME.search(as_text([call.name, free]).lower())) or words <= _stems(tool.description)
+
+    def _looks_into(self, condition: Cue, call: Call) -> bool:
+        """Whether the call finds out if the condition holds, and is not the action that depends on it."""
+        subject = set(self._words[condition.words.stop :][:2])
+        named = {name for name in self._task.tools if _stems(name) & _stems(self._speech.text)}
+        reads = _OF_READING.search(as_text([call.name, *(call.arguments or {}).values()]).lower())
+        return bool(reads or subject & _stems(call.name) or (named and call.name not in named))
+
+    def _meaning_of(self, call: Call) -> set[str]:
+        tool = self._task.tools[call.name]
+        properties = tool.parameters.get("properties", {})
+        about = [(name, dig(properties, name, "description")) for name in properties]
+        return _stems(tool.name, tool.description, about, call.arguments)
 
 
-class _Writing:
-    """The tokens as one text, read from left to right. What cannot be found in it casts no doubt."""
+def _stem(word: str) -> str:
+    return word[:4].removesuffix("s") if word.isalpha() and len(word) > 3 else word
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
-        self._tokens = tokens
-        self._text = "".join(token.text for token in tokens)
-        self._starts = list(itertools.accumulate((len(token.text) for token in tokens), initial=0))
-        thinking = _THINKING_END.match(self._text)
-        self._at = thinking.end() if thinking else 0
 
-    def opening(self) -> float:
-        markup = _CALL_START.search(self._text, self._at)
-        if not self._at and read_opening(self._tokens[0]) is Opening.CALL:
-            return self._tokens[0].probability
-        self._at = markup.start() if markup else self._at
-        return self._likelihood(self._at, self._at + 1)
-
-    def read_name(self, name: str) -> float:
-        start = self._text.find(name, self._at)
-        if start < 0:
-            return 1.0
-        self._at = start + len(name)
-        return self._likelihood(start, self._at)
-
-    def read_argument(self, name: str, value: object) -> float:
-        """From the comma or brace before it, where the call could have ended, to the value's end."""
-        key = re.compile(rf'[,{{]?\s*["=]{re.escape(name)}[">]').search(self._text, self._at)
-        if key is None:
-            return 1.0
-        written = as_text(value)
-        start = self._text.find(written, key.end(), key.end() + len(written) + 4)
-        self._at = (key.end() + 3 if start < 0 else start) + len(written)
-        return self._likelihood(key.start(), self._at)
-
-    def _likelihood(self, start: int, end: int) -> float:
-        first, last = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, end)
-        return math.prod(token.probability for token in self._tokens[first:last])
+def _stems(*values: object) -> set[str]:
+    return {_stem(word.folded) for value in values for word in split(as_text(value))}

@@ -1,12 +1,14 @@
-"""Every word that the routing model is told.
+"""Every word that the routing model and the second opinion are told.
 
 The system prompt depends on the settings alone, so a server's prompt cache holds it, with the tools,
 across rounds and requests.
 """
 
 from frouter.config import CompletionCheck
+from frouter.text import Json
 
 DECLINE = "PASS"
+ABOUT = "TOOLS:"
 COMPLETE = "TASK_COMPLETE"
 INCOMPLETE = "TASK_INCOMPLETE"
 
@@ -18,6 +20,15 @@ _WITH_ONE_WORD = f"Refuse those with one word: {DECLINE}. "
 _IN_WORDS = "Answer those briefly in the user's language, and call no tool. "
 _CALLING = (
     "Otherwise make all independent calls at once, without optional arguments that the user did not state.\n"
+)
+_SECOND_OPINION = (
+    "You operate the tools of a device in the user's home or network. They act at once.\n"
+    "If the user wants a tool used but a required value is missing, or is not among its choices, ask for it "
+    "in one short question, and never guess.\n"
+    f'If the user asks what you or the tools can do, write "{ABOUT}" and then say it briefly.\n'
+    "If the user does not want a tool used right now (general knowledge, talk, how-to questions, things "
+    f"that no tool does, or something for later), answer with one word: {DECLINE}. "
+    "Another assistant takes those.\n"
 )
 _REPORTING = "When a tool has returned, report the outcome briefly in the user's language"
 _VERDICT_LINE = (
@@ -40,10 +51,14 @@ def system_prompt(check: CompletionCheck) -> str:
     return declining + _CALLING + _REPORTING + (_VERDICT_LINE if asks_for_verdict(check) else ".")
 
 
+def second_opinion_prompt(check: CompletionCheck) -> str:
+    return _SECOND_OPINION + _CALLING + _REPORTING + (_VERDICT_LINE if asks_for_verdict(check) else ".")
+
+
 def check_question(check: CompletionCheck) -> str:
     return _QUESTIONS[check.mode]
 
 
-def warm_up_message(tool_name: str) -> str:
+def warm_up_message(tool_name: str) -> Json:
     """It draws a call, because some servers report confidence for words and not for calls."""
-    return f"Call {tool_name} now."
+    return {"role": "user", "content": f"Call {tool_name} now."}

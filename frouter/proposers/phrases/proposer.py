@@ -3,7 +3,7 @@
 from frouter.models.answers import Call, Completion
 from frouter.proposers.phrases.book import Phrasebook
 from frouter.proposers.phrases.samples import samples
-from frouter.proposers.task import ExactProposer, Proposal, Task
+from frouter.proposers.task import Doubt, ExactProposer, Proposal, Task
 from frouter.tools.tool import Tool
 
 
@@ -14,8 +14,9 @@ class Phrases(ExactProposer):
         self._book = book
 
     def match(self, task: Task) -> Proposal:
-        matched = self._book.match(task.text)
-        return matched and Completion(calls=(Call(*matched),))
+        if matched := self._book.match(task.text):
+            return Completion(calls=(Call(*matched),))
+        return Doubt("near-miss") if self._book.near_miss(task.text) else None
 
     def saying_for(self, tool: Tool) -> str | None:
         return next((sentence for sentence, _ in samples(tool, 1)), None)
