@@ -20,6 +20,7 @@ MAX_WAIT_S = 20.0
 # Deeply nested JSON must meet a RecursionError before the stack's end. That takes 0.2 MB, or 1.6 MB on 3.13.
 STACK_BYTES = (4 if sys.version_info >= (3, 12) else 1) * 2**20
 
+_IDLE_BYTES = 32 * 2**20
 _ANSWER_COST = 5  # It is gathered, searched for an error and for keys, and framed.
 _UNMETERED_BYTES = 32 * 1024
 _SHORT_BYTES = 512 * 1024
@@ -57,7 +58,7 @@ class Budget:
     def __init__(self, memory: int) -> None:
         caps = {
             "frouter's limit": MAX_CONNECTIONS,
-            "what the box's memory allows": memory // 2**21,
+            "what the box's memory allows": (memory - _IDLE_BYTES) // 2**21,
             "what `ulimit -v` or `-d` allows": _address_space() // STACK_BYTES // 4,
             "what `ulimit -u` allows": _ulimit(resource.RLIMIT_NPROC) // 3,  # Scripts need the rest.
         }
