@@ -17,6 +17,7 @@ _TEXT_COST = 4
 _WIDE_TEXT_COST = 10  # One emoji has a whole string take four bytes a character.
 _MARK_COST = 400
 
+_CLOSER_LOOK_BYTES = 512 * 1024
 _SLICE_BYTES = 8 * 1024
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{\x7f"))  # A DEL counts, since it is written as six bytes.
 _ESCAPE = re.compile(rb"\\u")
@@ -33,8 +34,10 @@ def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost,
     marks = len(raw.translate(None, _NOT_MARKS))
     if marks > MAX_MARKS:
         raise BadRequest(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
-    images = sum(len(url[0]) for url in _DATA_URL.finditer(raw) if _is_narrow(url[0]))
-    text_cost = _TEXT_COST if _is_narrow(raw) else _WIDE_TEXT_COST
+    images, text_cost = 0, _WIDE_TEXT_COST
+    if len(raw) > _CLOSER_LOOK_BYTES:
+        images = sum(len(url[0]) for url in _DATA_URL.finditer(raw) if _is_narrow(url[0]))
+        text_cost = _TEXT_COST if _is_narrow(raw) else _WIDE_TEXT_COST
     reserve(IMAGE_COST * images + text_cost * (len(raw) - images) + _MARK_COST * marks, len(raw))
     try:
         text = _escaped(raw) if images and not raw.isascii() else raw.decode("utf-8-sig")

@@ -84,8 +84,9 @@ class Relayed:
         """A key could not be blanked across two pieces, and half an event would hide the error after it."""
         held = b""
         for chunk in itertools.chain([self.first], self._rest):
+            if held:
+                hold(len(held) + len(chunk))
             held += chunk
-            hold(len(held))
             if len(held) > _LONGEST_PIECE_BYTES:
                 end = len(held)
             elif self.is_event_stream:

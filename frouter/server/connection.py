@@ -197,13 +197,13 @@ class Connection(BaseHTTPRequestHandler):
     def _send(self, data: bytes) -> None:
         data, self._unsent = self._unsent + data, b""
         try:
-            with contextlib.suppress(
-                BlockingIOError
-            ):  # With a timeout, each send polls first: 15% of a stream.
-                data = data[self._instant.send(data) :]
-            if data:
+            try:  # A socket with a timeout would poll before each event of a stream.
+                sent = self._instant.send(data)
+            except BlockingIOError:
+                sent = 0
+            if sent < len(data):
                 self.connection.settimeout(WRITE_S)
-                self.connection.sendall(data)
+                self.connection.sendall(memoryview(data)[sent:])
         except OSError:
             self.close_connection = True
             raise HungUp from None

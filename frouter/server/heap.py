@@ -16,8 +16,6 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 class Heap:
     def __init__(self) -> None:
         self._due = math.inf
-        _glibc("mallopt", _M_ARENA_MAX, 1)  # Each further arena takes 64 MB of address space.
-        _glibc("mallopt", _M_MMAP_THRESHOLD, 2**17)  # Or it rises to 32 MB, and freed bodies stay.
 
     def note_use(self) -> None:
         self._due = min(self._due, time.monotonic() + _TIDY_AFTER_S)
@@ -26,6 +24,12 @@ class Heap:
         if time.monotonic() >= self._due:
             self._due = math.inf
             tidy()
+
+
+def be_frugal() -> None:
+    """For a small box. It costs a 270 kB request a fifth more CPU."""
+    _glibc("mallopt", _M_ARENA_MAX, 1)  # Each further arena takes 64 MB of address space.
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 2**17)  # Or it rises to 32 MB, and freed bodies stay.
 
 
 def tidy() -> None:

@@ -12,7 +12,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from frouter.net.watch import TICK_S
-from frouter.server.budget import Budget, box_memory
+from frouter.server import heap
+from frouter.server.budget import MAX_CONNECTIONS, Budget, box_memory
 from frouter.server.connection import LINGER_S, Connection, Server
 from frouter.server.endpoints import Endpoints
 from frouter.server.errors import busy
@@ -36,6 +37,8 @@ class Listener(Server):
         self.admit = admit
         self.warn = warn
         self.budget = Budget(box_memory())
+        if self.budget.connections < MAX_CONNECTIONS:
+            heap.be_frugal()
         self.idle = {}
         self.is_stopping = False
         self._slots = threading.BoundedSemaphore(self.budget.connections)
