@@ -36,6 +36,7 @@ TOOLS = [
     tool("add_note", "Write a note.", ["text"], text=TEXT),
     tool("thermometer", "The temperature."),
     tool("forecast", "The weather.", day={"enum": ["today", "tomorrow"]}),
+    tool("get_humidity", "The humidity."),
     tool("open_gate", "Open the gate to the drive."),
 ]
 FORMATS = {
@@ -110,6 +111,10 @@ def test_the_tables_object_however_sure_the_model_is(message, unsure):
         ("fan on high and don't open the gate", [fan()], []),
         ("start the fan if it is over 25 degrees", [Call("thermometer", {})], []),
         ("start the fan if it is over 25 degrees", [fan()], [Call("thermometer", {})]),
+        ("start the fan if it is not cool", [fan()], [Call("thermometer", {})]),
+        ("晚上了，风不够，把风扇开到之前的速度", [fan()], []),
+        ("I can't breathe, how humid is it", [Call("get_humidity", {})], []),
+        ("fan on high and a poem", [fan()], []),
         ("fan on high, then open the gate", [fan(), Call("open_gate", {})], []),
     ],
 )

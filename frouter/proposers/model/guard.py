@@ -10,7 +10,7 @@ from frouter.language import Cue, split
 from frouter.models.answers import Call, Token
 from frouter.proposers.model.confidence import Writing, discounted
 from frouter.proposers.task import Task
-from frouter.text import as_text, dig
+from frouter.text import Json, as_text, dig
 
 LIKELY = 0.4
 """For a name and its unsaid required values together. Right calls often waver between two spellings."""
@@ -21,7 +21,7 @@ _HEARD_CHARS = 8000
 _OBJECTIONS = ("negation", "later", "condition", "exception", "talk")
 _OF_TIME = re.compile(r"time|delay|second|minute|hour|day|date|duration|when|sleep|wait|\d:\d\d|\d{4}-\d\d")
 _OF_REPEATING = re.compile(r"twice|thrice|times|again|mal\b|fois|veces|[次遍再]|\d ?x")
-_OF_READING = re.compile(r"(?<![a-z])(get|read|check|show|list|query|status)(?![a-z])")
+_OF_READING = re.compile(r'(^|__)(get|read|check|show|list|query)_|status\b|"action":"(list|scan)"')
 
 
 class Judgement(NamedTuple):
@@ -105,16 +105,26 @@ class Guard:
         words = _stems(self._speech.said(cue.words))
         if cue.kind not in _OBJECTIONS or words <= _stems(*values):
             return False
-        if all(
-            self._end_of_clause(call, "joiner" if cue.kind == "talk" else "command") <= cue.words[0]
-            for call in calls
-        ):
+        is_talk = cue.kind == "talk"
+        calls = [call for call in calls if not self._only_reads(call) or (is_talk and len(made) == 1)]
+        parting = "joiner" if is_talk else "command"
+        if all(self._end_of_clause(call, parting) <= cue.words[0] for call in calls):
             return False
+        if any(c.kind == "condition" and 0 <= cue.words[0] - c.words.stop < 4 for c in self._speech.cues):
+            return False  # As in "if it is not on". The condition is judged by itself.
         if cue.kind == "later":
             return not any(self._takes_a_time(call, words) for call in made)
         if cue.kind == "condition":
             return not (self._task.ran or all(self._looks_into(cue, call) for call in calls))
         return True
+
+    def _only_reads(self, call: Call) -> bool:
+        return bool(_OF_READING.search(f"{call.name} {as_text(self._values_of(call, chosen=True))}"))
+
+    def _values_of(self, call: Call, chosen: bool) -> Json:
+        """Those from a list of choices, or the others."""
+        properties, given = self._task.tools[call.name].parameters.get("properties"), call.arguments or {}
+        return {name: value for name, value in given.items() if bool(dig(properties, name, "enum")) is chosen}
 
     def _end_of_clause(self, call: Call, parting: str) -> int:
         """What is said of a later command does not hold for this one."""
@@ -124,16 +134,14 @@ class Guard:
         return max((len(meaning.intersection(self._words[start:stop])), stop) for start, stop in clauses)[1]
 
     def _takes_a_time(self, call: Call, words: set[str]) -> bool:
-        tool, given = self._task.tools[call.name], call.arguments or {}
-        free = [item for item in given.items() if not dig(tool.parameters, "properties", item[0], "enum")]
-        return bool(_OF_TIME.search(as_text([call.name, free]).lower())) or words <= _stems(tool.description)
+        is_timed = _OF_TIME.search(as_text([call.name, self._values_of(call, chosen=False)]).lower())
+        return bool(is_timed) or words <= _stems(self._task.tools[call.name].description)
 
     def _looks_into(self, condition: Cue, call: Call) -> bool:
         """Whether the call finds out if the condition holds, and is not the action that depends on it."""
         subject = set(self._words[condition.words.stop :][:2])
         named = {name for name in self._task.tools if _stems(name) & _stems(self._speech.text)}
-        reads = _OF_READING.search(as_text([call.name, *(call.arguments or {}).values()]).lower())
-        return bool(reads or subject & _stems(call.name) or (named and call.name not in named))
+        return bool(subject & _stems(call.name) or (named and call.name not in named))
 
     def _meaning_of(self, call: Call) -> set[str]:
         tool = self._task.tools[call.name]

@@ -61,8 +61,10 @@ class ModelProposer(Proposer):
         return proposal
 
     def _screen(self, task: Task, completion: Completion) -> Proposal:
-        calls, tools = completion.before_repeating or completion.calls, task.tools
-        if (completion.cut_short and not completion.before_repeating) or len(calls) > MAX_CALLS_A_ROUND:
+        calls, tools = completion.calls, task.tools
+        if len(completion.before_repeating) == 1:  # One call without end is that call.
+            calls = completion.before_repeating
+        elif completion.cut_short or len(calls) > MAX_CALLS_A_ROUND:
             return Doubt("bad-generation", calls[:MAX_CALLS_A_ROUND])
         guarded = self._guarded(task, completion._replace(calls=tuple(_unblanked(c, task) for c in calls)))
         if isinstance(guarded, Doubt):
