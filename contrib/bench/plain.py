@@ -39,9 +39,6 @@ class Plain:
     def warm_up(self):
         self._ask(Handled(), _opening("hello"), tools=self._tools, max_tokens=1)
 
-    def first_answer(self, text):
-        return self._ask(Handled(), _opening(text), tools=self._tools, parallel_tool_calls=False)
-
     def handle(self, text):
         handled, messages = Handled(), _opening(text)
         for _ in range(MAX_ROUNDS):

@@ -1,143 +1,145 @@
-"""frouter beside the plain flow, on a real routing model: how often it is right, and how fast.
+"""How often the daemon is right with a real routing model, and how fast it is beside the plain flow.
 
-The tools are stand-ins that print a result and do nothing, and the upstream is scripted.
+The folder holds functions.jsonl, cases.jsonl, examples.jsonl and perhaps traps.jsonl. The tools are stand-ins
+that do nothing. The only upstream is a scripted (simulated) one that never errs.
 """
 
 import argparse
 import contextlib
 import json
+import shutil
 import time
 from collections import Counter
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import checkout  # noqa: F401
 from harness import ROUTE
 from lab import Lab, until_ready
 from plain import Plain
 from report import Report, hardware
+from scripted import is_second_opinion, obedient
 
 from frouter.cli import scoring
-from frouter.models.answers import read_completion
+from frouter.models.answers import Call
 from frouter.tools.tool import Tool
+
+SETUPS = {
+    "upstream": ("Examples and the scripted upstream", {"examples", "upstream"}),
+    "examples": ("Examples and the model", {"examples", "model"}),
+    "model": ("The model alone", {"model"}),
+    "all": ("Examples, the model and the scripted upstream", {"examples", "model", "upstream"}),
+}
 
 
 class Bench(Lab):
     def __init__(self, options):
         super().__init__()
         self.options = options
-        self.functions = [json.loads(line) for line in options.functions.read_text().splitlines() if line]
+        lines = (options.folder / "functions.jsonl").read_text().splitlines()
+        self.functions = [json.loads(line) for line in lines if line]
         self.tools = {f["name"]: Tool(**f, run=None) for f in self.functions}
-        self.cases = scoring.read_cases(options.cases, self.tools)
-        script = self.configured().home / f"scripts/{next(iter(self.tools))}.sh"
-        self.plain = Plain(options.url, options.model, self.functions, script)
+        self.cases, self.traps = self._read("cases.jsonl"), self._read("traps.jsonl")
+        self.put_to_upstream = set()
+        wanted = {case.say: [(c.name, c.arguments) for c in case.calls] for case in self.cases + self.traps}
+        opinion = obedient(lambda say: self.put_to_upstream.add(say) or wanted[say])
+        self.upstream.default = lambda wire: opinion if is_second_opinion(wire.seen) else "From upstream."
 
-    def configured(self, **keys):
-        box = self.box({**function, **keys} for function in self.functions)
-        routing = {"base_url": self.options.url, "model": self.options.model}
-        box.configure(routing=routing, routing_timeout_s=self.options.timeout)
-        return box
+    def _read(self, name):
+        path = self.options.folder / name
+        cases = scoring.read_cases(path, self.tools) if path.exists() else []
+        return cases[
+            {"all": slice(None), "odd": slice(0, None, 2), "even": slice(1, None, 2)}[self.options.lines]
+        ]
 
     @contextlib.contextmanager
-    def frouter(self, **keys):
-        """Gives a function from a sentence to its route and its seconds."""
-        box = until_ready(self.configured(**keys).launch(wait_for_model=False))
-        yield lambda say: timed(lambda: box.chat(say, timeout=600).headers.get(ROUTE))
+    def frouter(self, parts):
+        box, options = self.box(self.functions), self.options
+        if "examples" in parts:
+            shutil.copy(options.folder / "examples.jsonl", box.home)
+        box.configure(
+            routing={"base_url": options.url, "model": options.model} if "model" in parts else None,
+            routing_timeout_s=options.timeout,
+            second_opinion=None,
+            **({} if "upstream" in parts else {"upstream": None}),
+        )
+        self.put_to_upstream.clear()
+        yield until_ready(box.launch(wait_for_model=False))
         box.stop()
 
+    def grades(self, box, cases):
+        """From the scripts that really ran. A value that nobody gave makes an action wrong."""
+        counts = Counter()
+        for case in cases:
+            before = len(box.runs)
+            box.chat(case.say, timeout=600)
+            made = [
+                Call(name, json.loads(given)) for name, given in (r.split(" ", 1) for r in box.runs[before:])
+            ]
+            grade = scoring.grade(case, made, self.tools)
+            is_invented = grade == scoring.RIGHT and scoring.invented(case, made, self.tools)
+            counts[scoring.WRONG if is_invented else grade] += 1
+        return counts
 
-def timed(action):
-    started = time.perf_counter()
-    return action(), time.perf_counter() - started
+
+def share(part, whole):
+    return f"{part} of {whole} ({part / max(1, whole):.1%})"
 
 
-def accuracy(bench, report):
-    bench.plain.warm_up()
-    plain, declined = Counter(), {}
-    for case in bench.cases:
-        message, seconds = timed(lambda case=case: bench.plain.first_answer(case.say))
-        calls = read_completion({"choices": [{"message": message}]}, bench.tools).calls[:1]
-        plain[grade := scoring.grade(case, calls, bench.tools)] += 1
-        plain["invented"] += grade == scoring.RIGHT and bool(scoring.invented(case, calls, bench.tools))
-        if grade == scoring.LEFT_ALONE:
-            declined[case.say] = seconds
-    ours = json.loads(bench.configured().cli("eval", bench.options.cases, "--json", timeout=None).stdout)
-    plain.update({whole: ours[whole] for whole in ("commands", "non_commands")})
-    measures = (
-        ("Non-commands acted on", "acted_on", "non_commands"),
-        ("Commands right", "right", "commands"),
-        ("Of those, with an invented value", "invented", "right"),
-        ("Commands with a wrong action", "wrong_action", "commands"),
-        ("Commands left to the upstream", "missed", "commands"),
-    )
-    rows = [
-        {"Measure": title}
-        | {
-            name: f"{n[part]} of {n[whole]} ({n[part] / max(1, n[whole]):.0%})"
-            for name, n in (("plain", plain), ("frouter", ours))
+def decisions(bench, setups):
+    others = {case.say for case in bench.cases if not case.calls}
+    for title, parts in (SETUPS[name] for name in setups):
+        with bench.frouter(parts) as box:
+            cases, traps = bench.grades(box, bench.cases), bench.grades(box, bench.traps)
+        yield {
+            "Set-up": title,
+            "Commands right": share(cases[scoring.RIGHT], len(bench.cases) - len(others)),
+            "Errors": share(cases[scoring.WRONG] + cases[scoring.ACTED], len(bench.cases)),
+            "Traps acted on": share(traps[scoring.WRONG] + traps[scoring.ACTED], len(bench.traps)),
+            "Non-commands with a second opinion": share(len(others & bench.put_to_upstream), len(others)),
         }
-        for title, part, whole in measures
-    ]
-    note = f"{ours['model_failures']} calls failed. `frouterd eval` suggests {ours['suggested_confidence']}."
-    report.table("Decisions", note, rows)
-    report.table(
-        "Thresholds",
-        "From `frouterd eval`.",
-        [{k: str(v) for k, v in row.items()} for row in ours["thresholds"]],
+
+
+def timed(action, say):
+    started = time.perf_counter()
+    return action(say), time.perf_counter() - started
+
+
+def speed(bench):
+    """frouter gets every command. The plain flow takes seconds for each, and gets a spread of them."""
+    options, commands = bench.options, [case.say for case in bench.cases if case.calls]
+    with bench.frouter({"examples", "model"}) as box:
+        ours = [timed(lambda say: box.chat(say, timeout=600).headers.get(ROUTE), say) for say in commands]
+    plain = Plain(
+        options.url, options.model, bench.functions, box.home / f"scripts/{next(iter(bench.tools))}.sh"
     )
-    if declined:
-        with bench.frouter() as ask:
-            waits = [(declined[say], answer[1]) for say in declined if (answer := ask(say))[0] == "upstream"]
-        note = f"Over all non-commands frouter's median is {ours['median_seconds']['non_commands']} s."
-        report.table("Wait before the upstream", note, [_row("Declined by both", waits)])
-
-
-def speed(bench, report):
-    commands = [case.say for case in bench.cases if case.calls][: bench.options.commands]
-    bench.plain.warm_up()
-    plain = {say: timed(lambda say=say: bench.plain.handle(say)) for say in commands}
-    rows = []
-    for title, keys in (("", {}), (", `reply` templates", {"reply": "Done."})):
-        with bench.frouter(**keys) as ask:
-            for time_of, route in (("First time", "function"), ("Repeated", "memory")):
-                answers = {say: ask(say) for say in commands}
-                pairs = [
-                    (plain[say][1], seconds)
-                    for say, (how, seconds) in answers.items()
-                    if how == route and plain[say][0].calls
-                ]
-                rows.append(_row(time_of + title, pairs))
-    local = sum(handled.is_local for handled, _ in plain.values())
-    note = f"Those of {len(commands)} commands that frouter answered locally. Plain did so for {local}."
-    report.table("Seconds a command", note, rows)
-
-
-def _row(title, pairs):
-    plain, ours = map(median, zip(*pairs, strict=True)) if pairs else (float("nan"),) * 2
-    return {
-        "Median": title,
-        "n": len(pairs),
-        "plain": plain,
-        "frouter": f"{ours:.3f}",
-        "Times faster": plain / ours,
-    }
+    plain.warm_up()
+    theirs = [timed(plain.handle, say) for say in commands[:: max(1, len(commands) // options.plain)]]
+    print("Routes:", dict(Counter(route for route, _ in ours)))
+    for flow, answers in (("frouter, with examples", ours), ("plain", theirs)):
+        times = [1000 * seconds for _, seconds in answers]
+        yield {"Flow": flow, "Commands": len(times), "Median ms": median(times), "Mean ms": mean(times)}
 
 
 def main():
-    sections = {"accuracy": accuracy, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("functions", type=Path, help="a functions.jsonl")
-    parser.add_argument("cases", type=Path, help="sentences, as `frouterd eval` reads them")
-    parser.add_argument("--url", required=True, help="the routing model's base URL")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--url", help="the routing model's base URL; without it only `upstream` is measured")
     parser.add_argument("--model", default="default")
-    parser.add_argument("--commands", type=int, default=20, help="how many to time (default: 20)")
-    parser.add_argument("--timeout", type=float, default=10, help="routing_timeout_s (default: 10)")
-    parser.add_argument("--only", choices=sections)
+    parser.add_argument("--lines", choices=("all", "odd", "even"), default="all", help="which cases to use")
+    parser.add_argument(
+        "--plain", type=int, default=10, help="commands to time the plain flow on (default: 10)"
+    )
+    parser.add_argument("--timeout", type=float, help="routing_timeout_s, if not the default")
+    parser.add_argument("--only", nargs="+", choices=[*SETUPS, "speed"], default=[*SETUPS, "speed"])
     options = parser.parse_args()
+    wanted = options.only if options.url else ["upstream"]
     with Bench(options) as bench:
-        for name, section in sections.items():
-            if options.only in (None, name):
-                section(bench, Report())
+        if setups := [name for name in wanted if name in SETUPS]:
+            note = "Through the daemon. An error is a wrong action, or any action on a non-command."
+            Report().table("Decisions", note, list(decisions(bench, setups)))
+        if "speed" in wanted:
+            Report().table("First-time commands", "From the request to the answer.", list(speed(bench)))
     print(f"\nHardware: {hardware()}")
 
 
