@@ -20,9 +20,11 @@ _CLIENTS = 8
 _LONGEST_LIFE_S = 0.2
 _COMMANDS = {
     "note {}": 40,
-    "please record {}": 40,
+    "jot down {}": 20,
+    "run record {}": 40,
+    "ponder consult {}": 5,
     "linger {}": 4,
-    "please record {} despite wording-hang": 2,
+    "run risk {} despite wording-hang": 2,
     "outlast {}": 1,
 }
 
@@ -34,7 +36,7 @@ class Regular(Visit):
 
     def live(self, url, under_way, ending):
         """Returns how many answers it got."""
-        self.caller.client.url, answers = url, 1
+        self.client.url, answers = url, 1
         try:
             self.caller.take("question", self)  # Its last turn must have outlived the daemon.
         finally:

@@ -28,7 +28,7 @@ SESSIONS = 10_000
 PEAK_MB = 80
 FLAT = 1.1
 MOST_MISSED = 0.05
-ROUTES = ("phrase", "memory", "function", "upstream")
+ROUTES = ("phrase", "memory", "function", "second-opinion", "upstream")
 
 _WARM_AFTER = 3000  # Requests. Before that the pools and the stores are still filling.
 _STEPS_A_VISIT = 3
@@ -57,7 +57,7 @@ def run_traffic(box, accounts, steps, requests):
 
     def drive(number):
         caller = traffic.Caller(box, accounts, number)
-        with caller.client.http:
+        with caller.client.http, caller.kid.http:
             for session in itertools.cycle(range(number, SESSIONS, CLIENTS)):
                 if accounts.tally["requests"] >= requests or box.process.poll() is not None:
                     return
@@ -141,9 +141,9 @@ def check_actions(box, accounts, options):
         yield none_of("unexpected answer" if kind == "unexpected" else f"{kind} action or turn", problems)
     wanted = options.only or [*STEPS, *(f"route {route}" for route in ROUTES), "reloads"]
     yield none_of("route or fault left out", [name for name in wanted if not accounts.tally[name]])
-    missed, commands = accounts.tally["sound commands missed"], accounts.tally["sound commands"]
+    missed, commands = accounts.tally["commands that went upstream"], accounts.tally["commands"]
     passed = missed <= MOST_MISSED * commands if commands >= 1000 else None
-    yield check(f"At most {MOST_MISSED:.0%} of sound commands go upstream", f"{missed} of {commands}", passed)
+    yield check(f"At most {MOST_MISSED:.0%} of commands go upstream", f"{missed} of {commands}", passed)
 
 
 def main():
@@ -164,6 +164,7 @@ def main():
         command, cap_held = lab.enter_context(capped(options.cap)) if options.cap else (FROUTERD, None)
         lab.routing.default, lab.upstream.default = traffic.routing_model, traffic.upstream_model
         box = lab.box(traffic.tools())
+        box.examples(*traffic.examples())
         box.configure(**traffic.SETTINGS)
         checks = [
             *long_life(box, command, accounts, options),

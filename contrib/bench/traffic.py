@@ -14,14 +14,24 @@ import checkout  # noqa: F401
 import requests
 import scripted
 from accounts import ACTION_ID, ids_under
+from fake_model import Says
 from harness import ROUTE, Client, text_of, user
 
 CLIENTS = 32
 # The timeouts are short, so that a model that hangs holds a client for seconds and not minutes.
-SETTINGS = {"routing_timeout_s": 1.5, "upstream_timeout_s": 3}
+SETTINGS = {
+    "routing_timeout_s": 1.5,
+    "upstream_timeout_s": 3,
+    "second_opinion": {"enabled": True},
+    "api_keys": [
+        {"name": "parent", "key": "the-parent-key"},
+        {"name": "kid", "key": "the-kid-key", "tools": ["no*"]},
+    ],
+}
 STAGES = ("routing", "wording", "upstream")
 
 _STREAM_EVENTS = 20
+_PHOTO_BYTES = 4 * 10**6
 _SERIALS = itertools.count()
 
 
@@ -38,6 +48,8 @@ def tools():
     gated = 'gate="$HOME/gate{}"; printf x >> "$gate"; flock "$gate" echo ok'
     return [
         tool("record"),
+        tool("consult"),
+        tool("risk"),
         spoken("note"),
         spoken("unlock", confirm=True),
         spoken("linger", "sleep 0.2; echo ok"),
@@ -48,20 +60,41 @@ def tools():
     ]
 
 
+def examples():
+    """Only `note` is taught, so the matcher can rule a command out for the kid alone."""
+    for number in range(100):
+        action = f"s{number}n{number * 37}"
+        yield (
+            random.choice(("jot down {}", "jot {} down", "scribble {}")).format(action),
+            ("note", {"id": action}),
+        )
+        yield (random.choice(("tell me about {}", "who wrote {}?", "explain {} to me")).format(action),)
+
+
 def routing_model(wire):
-    """ "please TOOL ID" is a call."""
-    stage = "wording" if wire.seen.messages[-1]["role"] == "tool" else "routing"
-    return _fault(wire, stage) or scripted.obedient(_calls_for, lambda said: f"Done. {_seen(said)}")
+    """It takes "run TOOL ID" for a call. Of any other verb it is unsure, which asks for a second opinion."""
+    last = wire.seen.messages[-1]
+    if fault := _fault(wire, "wording" if last["role"] == "tool" else "routing"):
+        return fault
+    reply = _obedient(wire)
+    if isinstance(reply, Says) and reply.calls and not last["content"].startswith("run "):
+        reply.sure = 0.01
+    return reply
 
 
 def upstream_model(wire):
+    if scripted.is_second_opinion(wire.seen):
+        return _obedient
     if b"talk at length" in wire.seen.raw:
         return scripted.talks(_STREAM_EVENTS, pause_s=0.001)
     return _fault(wire, "upstream") or f"Upstream. {_seen(wire.seen.messages)}"
 
 
-def _calls_for(said):
-    return [(name, {"id": action}) for name, action in re.findall(r"^please (\w+) (\w+)", said)]
+def _obedient(wire):
+    def calls_for(said):
+        return [(name, {"id": id}) for name, id in re.findall(r"^\w+ (record|consult|risk) (\w+)", said)]
+
+    return scripted.obedient(calls_for, lambda messages: f"Done. {_seen(messages)}")(wire)
 
 
 def _fault(wire, stage):
@@ -80,8 +113,9 @@ def _seen(messages):
 class Visit:
     """A client's stay in one session, which nobody else uses meanwhile."""
 
-    def __init__(self, caller, session):
+    def __init__(self, caller, session, client=None):
         self.caller, self.accounts, self.session = caller, caller.accounts, session
+        self.client = client or caller.client
         self.pending, self._delivered = [], []
 
     def question(self):
@@ -92,20 +126,32 @@ class Visit:
         self._delivered += self.pending
         self.pending = []
 
-    def phrase(self):
-        action = self.new_id()
-        self._ask(f"note {action}", "phrase", action)
-        self._ran_here(action)
-
-    def function(self):
-        action = self.new_id()
-        self._through_model(f"please {random.choice(('note', 'record'))} {action}", action)
+    def command(self, wording, route=None):
+        """The faults of other clients can pass a model's command on to the next proposer, but not lose it."""
+        action, verb = self.new_id(), "".join(random.choices("bdfgklmnprst", k=8))
+        self._carried_out(wording.format(action, new_verb=verb), route, action)
 
     def memory(self):
-        """Outside any session, since a route is remembered for the context that it was said in."""
         action = self.new_id()
         for _ in range(2):
-            self._through_model(f"please record {action}", action, in_session=False)
+            self._carried_out(f"run record {action}", None, action, in_session=False)
+
+    def kid(self):
+        """It names its parent's session, but gets neither those turns nor those tools."""
+        kid = Visit(self.caller, self.session, self.caller.kid)
+        kid._delivered = self.pending + self._delivered
+        for wording in "unlock {}", "run record {}":
+            text = kid._ask(wording.format(action := self.new_id()), None)
+            assert not text.startswith("Done"), f"the kid's {action} was answered with {text}"
+        kid._ask("yes", None)
+        kid.command("note {}", "phrase")
+        kid.question()
+
+    def photo(self):
+        image = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64," + "A" * _PHOTO_BYTES}}
+        text = self._ask([user([image, {"type": "text", "text": "talk at length"}])], "upstream")
+        assert text == "word " * _STREAM_EVENTS, "the answer to a photo came through changed"
+        self.pending = []
 
     def confirm(self):
         action = self.new_id()
@@ -138,7 +184,7 @@ class Visit:
                 for wanted, after in (1, "retry"), (2, "repeat"):
                     ask()
                     if random.random() < 0.5:  # Like curl, it leaves the moment that it has its answer.
-                        self.caller.client.http.close()
+                        self.client.http.close()
                     self._ran_here(action, in_session)
                     if (runs := self.caller.gate.stat().st_size) != wanted:
                         kind = "lost" if runs < wanted else "doubled"
@@ -148,7 +194,7 @@ class Visit:
 
     def hang_up_on_stream(self):
         body = {"messages": [user("talk at length")], "stream": True}
-        with self.caller.client.post("/v1/chat/completions", body, self.session, stream=True) as answer:
+        with self.client.post("/v1/chat/completions", body, self.session, stream=True) as answer:
             next(answer.iter_content(1))
         text = self._ask("talk at length", "upstream", stream=True)
         assert text == "word " * _STREAM_EVENTS, "a stream came through changed"
@@ -156,13 +202,18 @@ class Visit:
 
     def failing_script(self, tool):
         action = self.new_id()
-        self.handed_off(self._ask(f"{tool} {action}", "upstream", action), action)
+        text = self._ask(f"{tool} {action}", "phrase")
+        assert "failed" in text, f"a failure was answered with {text}"
+        self.accounts.told_ran(action)
 
     def model_fault(self, stage, fault):
         action = self.new_id()
         if stage != "upstream":
-            return self._through_model(
-                f"please record {action} despite {stage}-{fault}", action, False, False
+            text = self._ask(f"run risk {action} despite {stage}-{fault}", None, action, in_session=False)
+            return (
+                self.handed_off(text, action)
+                if text.startswith("Upstream.")
+                else self._ran_here(action, False)
             )
         self.pending = []
         try:
@@ -178,15 +229,14 @@ class Visit:
     def send(self, said, in_session=True, **options):
         self.accounts.count("requests")
         options.setdefault("stream", random.random() < 0.5)
-        return self.caller.client.chat(said, self.session if in_session else None, **options)
+        return self.client.chat(said, self.session if in_session else None, **options)
 
-    def _through_model(self, said, action, in_session=True, is_sound=True):
-        """The faults of other clients can have the routing model skipped."""
-        text = self._ask(said, None, action, in_session)
-        self.accounts.count("sound commands" if is_sound else "unsound commands")
+    def _carried_out(self, said, route, action, in_session=True):
+        text = self._ask(said, route, action, in_session)
+        self.accounts.count("commands")
         if not text.startswith("Upstream."):
             return self._ran_here(action, in_session)
-        self.accounts.count("sound commands missed" if is_sound else "unsound commands missed")
+        self.accounts.count("commands that went upstream")
         return self.handed_off(text, action)
 
     def handed_off(self, text, action):
@@ -212,7 +262,7 @@ class Caller:
 
     def __init__(self, box, accounts, number):
         self.accounts, self.number, self.gate = accounts, number, box.home / f"gate{number}"
-        self.client = Client(box.url)
+        self.client, self.kid = Client(box.url, "the-parent-key"), Client(box.url, "the-kid-key")
 
     def take(self, name, visit):
         """Returns whether that step went as it should."""
@@ -228,8 +278,12 @@ class Caller:
 # Each kind of step, with its share of the mix.
 STEPS = {
     "question": (Visit.question, 1000),
-    "phrase": (Visit.phrase, 350),
-    "function": (Visit.function, 130),
+    "phrase": (partial(Visit.command, wording="note {}", route="phrase"), 200),
+    "learned": (partial(Visit.command, wording="jot down {}"), 200),
+    "function": (partial(Visit.command, wording="run record {}"), 130),
+    "second-opinion": (partial(Visit.command, wording="{new_verb} consult {}"), 40),
+    "kid": (Visit.kid, 40),
+    "photo": (Visit.photo, 5),
     "memory": (Visit.memory, 70),
     "confirm": (Visit.confirm, 60),
     "retry": (Visit.retry, 40),
