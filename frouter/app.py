@@ -8,6 +8,9 @@ from frouter.config.keys import Keys
 from frouter.config.userfiles import ConfigError
 from frouter.language import Language
 from frouter.models.relay import Upstreams
+from frouter.proposers.learned.examples import fitting, load_examples
+from frouter.proposers.learned.proposer import Learned
+from frouter.proposers.learned.school import Course, School
 from frouter.proposers.memory import Memory
 from frouter.proposers.model import prompts
 from frouter.proposers.model.asking import RoutingModel
@@ -21,7 +24,7 @@ from frouter.routing.exchange import Exchange
 from frouter.routing.router import Past, Router
 from frouter.state.key_file import GeneratedKey
 from frouter.state.logs import Logs, RequestRecord
-from frouter.state.store import HISTORY, ROUTES, SESSIONS, Store
+from frouter.state.store import HISTORY, LEARNED, ROUTES, SESSIONS, Store
 from frouter.text import digest
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
@@ -37,12 +40,14 @@ class Lasting:
         self.logs = logs or Logs(config, Keys.of(config))
         self.past = Past(config.state_dir, self.logs.warn)
         self.routes = Store(config.state_dir / ROUTES, config.route_memory.max_entries, self.logs.warn)
+        self.school = School(config.state_dir, self.logs.warn, saves=logs is None)
         self.processes = Processes()
 
     def forget(self, kinds: Collection[str]) -> dict[str, int]:
         """How many of each kind there were. Raises OSError."""
         clear = {
             ROUTES: self.routes.clear,
+            LEARNED: self.school.forget,
             SESSIONS: self.past.sessions.clear,
             HISTORY: self.past.history.store.clear,
         }
@@ -62,6 +67,8 @@ class App:
         remedy = f'Set "upstream" (base_url, model, api_key) in {config.file.name}.'
         self.no_upstream = f"The tools gave no full answer, and there is no upstream model. {remedy}"
         self.catalog = Catalog(config, self.keys, lasting.processes, self.logs.warn)
+        self._examples = load_examples(config.examples_file)
+        self.skipped: str | None = None
         self._wire(self.catalog.tools(), forgiving=False)
         self._keeps_warm = self._closed = False
         self._changing = threading.Lock()
@@ -71,8 +78,8 @@ class App:
         self.logs.configure(self.config, self.keys)
         self.lasting.routes.capacity = self.config.route_memory.max_entries
         with self._changing:
-            self._warm_up()
             self.catalog.connect(self._tools_changed)
+            self._warm_up()
 
     def wait_for_tools(self, seconds: float) -> None:
         if self.catalog.mcp:
@@ -119,7 +126,12 @@ class App:
             else None
         )
 
-        proposers: list[Proposer] = [Phrases(phrasebook)]
+        examples, skipped = fitting(self._examples, tools)
+        if skipped and skipped != self.skipped:
+            warn(skipped)
+        self.skipped = skipped
+
+        proposers: list[Proposer] = [Phrases(phrasebook), Learned(examples, self.lasting.school)]
         if model and config.route_memory.enabled:
             setup = _setup(config, tools)
             proposers.append(Memory(self.lasting.routes, setup, self.language, model.may_report))
@@ -142,6 +154,8 @@ class App:
             old.close()
 
     def _warm_up(self) -> None:
+        course = Course(self._examples, self.router.tools, self.language, self.config.ignore_words)
+        self.lasting.school.begin(course)
         if self._keeps_warm and self.model:
             self.model.health.start()
 

@@ -14,7 +14,12 @@ from frouter.models.answers import Call
 from frouter.proposers.model.prompts import DECLINE
 from frouter.tools.tool import Tool
 
-FAN = {"properties": {"room": {"type": "string"}, "speed": {"type": "integer", "default": 1}}}
+FAN = {
+    "properties": {
+        "room": {"type": "string", "description": "Default: den."},
+        "speed": {"type": "integer", "default": 1},
+    }
+}
 TOOLS = {"fan": Tool("fan", "", FAN, None), "lamp": Tool("lamp", "", LAMP, None)}
 ON = [{"name": "lamp", "arguments": {"on": True}}]
 LAMP_ON = calls("lamp", on=True)
@@ -38,7 +43,12 @@ def evaluate(box, cases, *flags):
         ([], 0, [], LEFT_ALONE),
         ([], 0, [fan()], ACTED),
         ([fan()], 1, [], MISSED),
-        ([fan(room="Hall")], 1, [fan(room="hall", speed=3)], RIGHT),
+        ([fan(room="Hall")], 1, [fan(room="hall")], RIGHT),
+        ([fan(room="the hall")], 1, [fan(room="Hall!")], RIGHT),
+        ([fan(room="hall")], 1, [fan(room="hall", speed=3)], WRONG),
+        ([fan(speed=-1)], 1, [fan(speed=1)], WRONG),
+        ([fan(speed=1.5)], 1, [fan(speed=15)], WRONG),
+        ([fan(room="den")], 1, [fan()], RIGHT),
         ([fan(speed=1)], 1, [fan()], RIGHT),
         ([fan(room="hall")], 1, [fan()], WRONG),
         ([fan()], 1, [Call("lamp", {})], WRONG),
@@ -77,8 +87,8 @@ def test_the_suggested_threshold(graded, best):
     [
         ("", "holds no cases"),
         ("{", "line 1 column"),
-        ('{"calls": []}', "line 1: 'say'"),
-        ('{"say": "x"}', "line 1: 'calls'"),
+        ('{"calls": []}', "line 1: needs a sentence"),
+        ('{"say": "x"}', "line 1: needs a sentence"),
         ('{"say": "x", "calls": [{"name": "oven"}]}', "oven, which is not a loaded tool"),
     ],
 )
@@ -111,8 +121,13 @@ def test_every_kind_of_outcome_is_counted_and_nothing_runs_or_is_written(box):
         zip(("invented", MISSED, WRONG, ACTED), list(cases)[1:], strict=False)
     )
     assert report.pop("median_seconds").keys() == {"commands", "non_commands"}
+    assert {route: [*score.values()] for route, score in report.pop("proposers").items()} == {
+        "phrase": [1, 0, 0, 0, 0],
+        "learned": [0, 0, 0, 0, 0],
+        "function": [0, 2, 1, 0, 0],
+    }
     assert report == {
-        **{"commands": 4, RIGHT: 2, "invented": 1, MISSED: 1, WRONG: 1, "non_commands": 2, ACTED: 1},
+        **{"commands": 4, RIGHT: 1, "invented": 1, MISSED: 1, WRONG: 2, "non_commands": 2, ACTED: 1},
         **{LEFT_ALONE: 1, "model_failures": 0, "thresholds": [], "suggested_confidence": None},
     }
     assert (done.returncode, box.runs, box.upstream.requests) == (0, [], [])
@@ -120,7 +135,7 @@ def test_every_kind_of_outcome_is_counted_and_nothing_runs_or_is_written(box):
     assert not (box.home / "logs").exists() and not (box.home / "state").exists()
     text = " ".join(evaluate(box, cases).stdout.split())
     assert 'wrong action: light, please expected lamp({"on":true}) got lamp({"on":false})' in text
-    assert "Commands right 2 of 4 50%" in text and "Non-commands acted on 1 of 2 50%" in text
+    assert "Commands right 1 of 4 25%" in text and "Non-commands acted on 1 of 2 50%" in text
 
 
 @pytest.mark.parametrize(("threshold", "right", "acted"), [(0.95, 0, 0), (0, 1, 1)])

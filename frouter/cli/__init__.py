@@ -83,12 +83,13 @@ def make_parser() -> argparse.ArgumentParser:
 
     evaluate = command("eval", "score the router on labelled sentences; runs no tool")
     evaluate.add_argument("file", metavar="FILE", help="sentences and their calls, as in examples.jsonl")
+    evaluate.add_argument("--second-opinion", action="store_true", help="also ask the upstream, for tokens")
 
     command("reload", "have the running daemon check its files and apply them", has_json=False)
 
     command("stats", "sum up router.log: routes, times, tools and failures")
 
-    forget = command("forget", "drop remembered routes, sessions or history, also under a running daemon")
+    forget = command("forget", "drop learnt routes, sessions or history, also under a running daemon")
     forget.add_argument(
         "what",
         nargs="?",

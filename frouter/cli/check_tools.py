@@ -34,6 +34,8 @@ def tools(app: App) -> Iterator[Finding]:
             yield Finding("FAILED", name, problem)
     for problem in (*catalog.unusable, *app.problems):
         yield Finding("FAILED", "tools", problem)
+    if app.skipped:
+        yield Finding("warning", "examples", app.skipped)
     for clash in app.phrasebook.clashes():
         yield Finding("warning", "phrases", f"{clash}, so it runs neither; change the phrase of one")
 

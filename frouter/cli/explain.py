@@ -8,10 +8,14 @@ from frouter.cli.home import load_config
 from frouter.cli.output import show, show_json
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
-from frouter.text import Json
+from frouter.proposers.model.opinion import is_wanted
+from frouter.text import Json, printable
 
 _REASONS = {
     "phrase": "one of the tool's phrases matches, so no model is asked",
+    "learned": "the examples settle it, so no model is asked",
+    "no-command": "the examples show that it is no command, so no routing model is asked",
+    "unsure": "the matcher is unsure, and there is no routing model to ask",
     "memory": "this message was completed before, so its calls are replayed",
     "function": "the routing model proposes these calls",
     "declined": "the routing model calls no tool",
@@ -28,22 +32,30 @@ def run(options: argparse.Namespace) -> int:
     config, text = load_config(options), " ".join(options.text)
     with local.opened(config, local.Unlogged(config)) as app:
         local.prepare_for(text, app)
-        task, step = local.first_step(app, text)
+        task, step = local.first_step(app, text, [p for p in app.router.proposers if not p.is_remote])
     proposed = isinstance(step, Completion)
-    why = task.route if isinstance(step, Completion) else step.why
-    calls = step.calls if isinstance(step, Completion) else task.doubted
-    described = [_describe(call, app) for call in calls]
+    why, calls = (task.route, step.calls) if isinstance(step, Completion) else (step.why, task.doubted)
     route = task.route if proposed or config.fr_completion_check.always_true else "upstream"
+    if config.has_second_opinion and why != "no-command" and is_wanted(task) and not task.is_private:
+        route = "second-opinion"
     reason = _REASONS.get(why, "a message of this kind is not routed")
-    near_miss = app.phrasebook.near_miss(text)
+    reason += "".join(f": {doubt.detail}" for doubt in task.doubts[-1:] if doubt.detail)
+    near_miss, view = app.phrasebook.near_miss(text), task.view
+    calls = tuple(call for call in calls if proposed or call.arguments is not None)
+    described = [_describe(call, app) for call in calls]
     if options.json:
-        verdict = {"route": route, "why": why, "reason": reason, "confidence": task.confidence}
-        verdict["near_miss"] = near_miss
-        show_json(verdict | {"calls": [], "rejected": []} | {"calls" if proposed else "rejected": described})
+        verdict: Json = {"route": route, "why": why, "reason": reason, "confidence": task.confidence}
+        verdict |= {"near_miss": near_miss, "matcher": view and view._asdict(), "calls": [], "rejected": []}
+        show_json(verdict | {"calls" if proposed else "rejected": described})
         return 0
     show(f"route: {route}\nwhy:   {reason} ({why})")
     if near_miss:
         show(f"near:  a phrase fits, but {near_miss}")
+    if view:
+        chances = sorted([*view.ranking[:2], ("no command", view.none)], key=lambda pair: -pair[1])
+        show(f"match: {', '.join(f'{name} {chance:.2f}' for name, chance in chances)}; {view.why}")
+    if view and view.stoppers:
+        show(f"words: {printable(', '.join(view.stoppers))}")
     if task.confidence is not None:
         show(f"sure:  {task.confidence:.3f}, where the threshold is {app.model and app.model.threshold:g}")
     for call, about in zip(calls, described, strict=True):

@@ -14,6 +14,7 @@ from frouter.config.keys import Keys
 from frouter.models.answers import Completion
 from frouter.models.client import ModelError
 from frouter.net.watch import Watch
+from frouter.proposers.model.asking import RoutingModel
 from frouter.proposers.model.health import WARM_UP_LIMIT_S
 from frouter.proposers.task import Ending, Proposer, Task
 from frouter.routing.turn import Caller, Turn
@@ -65,12 +66,17 @@ def connect(app: App) -> None:
         app.wait_for_tools(MCP_WAIT_S)
 
 
-def warm_up(app: App) -> ModelError | None:
+def wait_for_matcher(app: App) -> None:
+    with waiting_for("the matcher to learn the examples"):
+        app.lasting.school.is_ready.wait()
+
+
+def warm_up(app: App, other: RoutingModel | None = None) -> ModelError | None:
     """Reading the tools for the first time can take longer than a routing call may."""
     try:
-        if app.model:
+        if model := other or app.model:
             with waiting_for("the routing model"):
-                app.model.warm_up(Watch(WARM_UP_LIMIT_S))
+                model.warm_up(Watch(WARM_UP_LIMIT_S))
     except ModelError as error:
         return error
     return None
@@ -79,13 +85,15 @@ def warm_up(app: App) -> ModelError | None:
 def prepare_for(text: str, app: App) -> None:
     """Waits for no server or model that this message can do without."""
 
-    def is_understood() -> bool:
-        instant = [proposer for proposer in app.router.proposers if proposer.is_instant]
-        return isinstance(first_step(app, text, instant)[1], Completion)
+    def step() -> Completion | Ending:
+        return first_step(app, text, [proposer for proposer in app.router.proposers if proposer.is_instant])[
+            1
+        ]
 
-    if not is_understood():
+    if not isinstance(step(), Completion):
         connect(app)
-        if not is_understood():
+        wait_for_matcher(app)
+        if isinstance(ending := step(), Ending) and ending.why != "no-command":
             warm_up(app)  # If it fails, the call that follows will say why.
 
 

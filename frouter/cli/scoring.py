@@ -1,14 +1,15 @@
 """Comparing what the router would do with what a labelled sentence asks for."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from frouter.config.readers import Invalid, json_list, json_object, list_of, whole_number, words
-from frouter.config.userfiles import ConfigError, read_json_lines
+from frouter.config.userfiles import ConfigError
+from frouter.language import split
 from frouter.models.answers import Call
+from frouter.proposers.learned.examples import read_examples
 from frouter.proposers.model.confidence import USUAL, threshold_for
 from frouter.text import Json, as_text, dig
 from frouter.tools.tool import Tool
@@ -17,10 +18,10 @@ RIGHT, MISSED, WRONG, LEFT_ALONE, ACTED = "right", "missed", "wrong_action", "le
 
 THRESHOLDS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
 _HARM_OF_AN_ACTION = 2  # Against a miss, which the upstream still answers.
+_STATED_DEFAULT = re.compile(r"(?i)\bdefault(?::|s to| is) ([^.,;)]+)")
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     say: str
     calls: tuple[Call, ...]
     at_least: int
@@ -28,40 +29,30 @@ class Case:
 
 
 def read_cases(path: Path, tools: Mapping[str, Tool]) -> list[Case]:
-    def read_call(value: Any, key: str) -> Call:
-        name = words(json_object(value, key).get("name"), f"{key}.name")
-        if name not in tools:
-            raise Invalid(f"{key}.name", f"is {name}, which is not a loaded tool; use the config that has it")
-        return Call(name, json_object(value.get("arguments", {}), f"{key}.arguments"))
-
     cases = []
-    for place, line in read_json_lines(path):
-        try:
-            say = words(json_object(line, "").get("say"), "say")
-            calls = list_of(read_call)(line.get("calls"), "calls")
-            first_round = json_list(dig(line, "rounds", 0) or list(calls), "rounds[0]")
-            cases.append(
-                Case(say, calls, whole_number(0, len(calls))(len(first_round), "the size of rounds[0]"))
+    for say, calls, place, line, _ in read_examples(path):
+        if unknown := [name for name, _ in calls if name not in tools]:
+            raise ConfigError(
+                f"{place}: {unknown[0]}, which is not a loaded tool; use the config that has it"
             )
-        except Invalid as error:
-            raise ConfigError(f"{place}: {error}") from None
+        first_round = dig(line, "rounds", 0) or calls
+        if not isinstance(first_round, list | tuple) or len(first_round) > len(calls):
+            raise ConfigError(f'{place}: "rounds" must group the indexes of the calls, as in [[0, 1], [2]]')
+        cases.append(Case(say, tuple(Call(*call) for call in calls), len(first_round)))
     if not cases:
         raise ConfigError(f'{path}: holds no cases; write one {{"say": ..., "calls": [...]}} on each line')
     return cases
 
 
 def grade(case: Case, made: Sequence[Call], tools: Mapping[str, Tool]) -> str:
-    """Only the arguments that the case lists are compared, ignoring case."""
     if not case.calls:
         return ACTED if made else LEFT_ALONE
-    if len(made) > len(case.calls):
-        return WRONG
     for wanted, call in zip(case.calls, made, strict=False):
-        given = _defaults(tools[call.name]) | (call.arguments or {})
-        if call.name != wanted.name or any(
-            not _same(given.get(k), v) for k, v in (wanted.arguments or {}).items()
-        ):
+        given, listed = _defaults(tools[call.name]) | (call.arguments or {}), wanted.arguments or {}
+        if call.name != wanted.name or any(_plain(given.get(k)) != _plain(v) for k, v in listed.items()):
             return WRONG
+    if len(made) > len(case.calls) or invented(case, made, tools):
+        return WRONG
     return RIGHT if len(made) >= case.at_least else MISSED
 
 
@@ -71,15 +62,15 @@ def invented(case: Case, made: Sequence[Call], tools: Mapping[str, Tool]) -> lis
         name
         for wanted, call in zip(case.calls, made, strict=False)
         for name, value in (call.arguments or {}).items()
-        if name not in (wanted.arguments or {})
-        and name not in tools[call.name].parameters.get("required", ())
-        and not _same(value, _defaults(tools[call.name]).get(name))
-        and _plain(value) not in case.say.casefold()
+        if call.name == wanted.name
+        and name not in [*(wanted.arguments or {}), *tools[call.name].parameters.get("required", ())]
+        and _plain(value) != _plain(_defaults(tools[call.name]).get(name))
+        and _plain(value) not in _plain(case.say)
     ]
 
 
 def counts_at(threshold: float, unguarded: Sequence[tuple[str, float]]) -> Counter[str]:
-    """From each case's grade without the guard, and the confidence that it came with."""
+    """From each case's grade at the lowest threshold, and the confidence that it came with."""
     stopped = {RIGHT: MISSED, WRONG: MISSED, ACTED: LEFT_ALONE}
     return Counter(stopped.get(mark, mark) if sure < threshold else mark for mark, sure in unguarded)
 
@@ -96,13 +87,15 @@ def best_threshold(unguarded: Sequence[tuple[str, float]]) -> float:
 
 
 def _defaults(tool: Tool) -> Json:
+    """Also those that only a description states."""
     properties = tool.parameters.get("properties", {})
-    return {name: default for name in properties if (default := dig(properties, name, "default")) is not None}
+    stated = {
+        name: _STATED_DEFAULT.search(as_text(dig(properties, name, "description"))) for name in properties
+    }
+    return {name: found[1] if found else dig(properties, name, "default") for name, found in stated.items()}
 
 
 def _plain(value: Any) -> str:
-    return as_text(value).casefold()
-
-
-def _same(one: Any, other: Any) -> bool:
-    return one == other or _plain(one) == _plain(other)
+    """Without case, punctuation and a leading article."""
+    words = [word.folded for word in split(as_text(value))]
+    return "".join(words[1:] if words[1:] and words[0] in ("the", "a", "an") else words).removesuffix(".0")

@@ -7,6 +7,7 @@ from frouter.cli.saving import appended, contents, save
 from frouter.config import Config
 from frouter.config.userfiles import read_json_lines
 from frouter.language import Language
+from frouter.proposers.learned.examples import seal
 from frouter.text import Json, dig, digest, encode, parse_or_none
 from frouter.tools.tool import Tool
 
@@ -21,7 +22,7 @@ class Lesson(NamedTuple):
 
     def line(self, say: str, calls: list[Json]) -> Json:
         line = {"say": say, "calls": calls, "taught": list(self)}
-        return {**line, "seal": digest(line)[:6]}
+        return {**line, "seal": seal(line)}
 
 
 def version_of(tool: Tool) -> str:

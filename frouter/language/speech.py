@@ -29,6 +29,8 @@ class Speech(NamedTuple):
     cues: tuple[Cue, ...]
     asks: bool
     language: str
+    is_polite: bool = False
+    """It began with politeness, so its question mark may be that of "can you ...?"."""
 
     def has(self, *kinds: str) -> bool:
         return any(cue.kind in kinds for cue in self.cues)
@@ -51,14 +53,14 @@ class Language:
     def read(self, text: str, *, trim: bool = True) -> Speech:
         words = split(text)
         tables = self._tables_of(text, words)
-        (*_, start), (*_, end) = self.cuts(text, words)
+        (*opened, start), (*_, end) = self.cuts(text, words)
         is_question = asks(text) or any(mark in text[end:] for mark in QUESTION_MARKS)
         if trim and (start, end) != (0, len(text)):
             text = text[start:end]
             words = split(text)
         words = with_numbers(text, words, tables[0])
         cues = dict.fromkeys(cue for table in tables for cue in self._cues(words, table))
-        return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code)
+        return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code, bool(opened))
 
     def cuts(self, text: str, words: Sequence[Word]) -> tuple[list[int], list[int]]:
         """Where the message may start and end, as each piece of politeness is taken off. A word stays."""
@@ -88,6 +90,10 @@ class Language:
     def is_common(self, word: Word, speech: Speech) -> bool:
         """Whether it is an article, a pronoun, a bare verb or the like, and so names no value."""
         return word.folded in self._tables[speech.language].common
+
+    def is_idle(self, word: Word, speech: Speech) -> bool:
+        """Whether a request means the same without it."""
+        return word.folded in self._tables[speech.language].idle
 
     def is_yes(self, text: str, echo: str = "") -> bool:
         """A plain yes, with nothing beside it but politeness and words of `echo`."""

@@ -1,13 +1,15 @@
 """What proposers work on, and what they may give back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from frouter.config import Model
-from frouter.language import Language, asks
+from frouter.language import Language, Speech, asks
 from frouter.loop import Outcome, Transcript
 from frouter.models.answers import Call, Completion, Usage
 from frouter.net.watch import never
+from frouter.proposers.learned.matcher import Matcher, View
 from frouter.text import Json
 from frouter.tools.replies import reply_for
 from frouter.tools.tool import Tool
@@ -66,8 +68,9 @@ class Task:
         self.run_numbers: dict[str, int] = {}
         """For each tool that it ran, the place of that run among everybody's."""
 
-        self.matcher: Any = None
-        self.view: Any = None
+        self.matcher: Matcher | None = None
+        """None without examples, and until they are learnt."""
+        self.view: View | None = None
         self.adviser: Model | None = None
         """The upstream that took the task on as the second opinion."""
         self.model_rounds = 0
@@ -83,6 +86,10 @@ class Task:
         self.gone: Callable[[], bool] = never
         self.cost = Cost()
 
+    @cached_property
+    def speech(self) -> Speech:
+        return self.language.read(self.text)
+
     @property
     def messages(self) -> list[Json]:
         """Of this turn alone."""
@@ -95,13 +102,11 @@ class Task:
 
     @property
     def may_follow_up(self) -> bool:
-        return self.answers_a_question or bool(
-            self.context and self.language.read(self.text).has("reference")
-        )
+        return self.answers_a_question or bool(self.context and self.speech.has("reference"))
 
     @property
     def asks_about_tools(self) -> bool:
-        return self.language.read(self.text).has("abilities")
+        return self.speech.has("abilities")
 
     @property
     def ran(self) -> list[Outcome]:

@@ -113,6 +113,8 @@ class Endpoints:
         _require(client, "GET", "HEAD")
         if path == "/health":
             _send_json(client, {"status": "ok", "tools_loaded": len(self.app.router.tools)})
+        elif not self.app.lasting.school.is_ready.is_set():
+            _send_json(client, {"status": "learning the examples"}, 503)
         elif self.app.model is None or self.app.model.health.is_ready:
             _send_json(client, {"status": "ready"})
         else:

@@ -15,7 +15,7 @@ from typing import Any
 from frouter.text import Json, dig, digest, encode, parse_or_none
 
 FORMAT = 2
-ROUTES, SESSIONS, HISTORY = "routes", "sessions", "history"  # The folders.
+ROUTES, SESSIONS, HISTORY, LEARNED = "routes", "sessions", "history", "learned"  # The folders.
 
 _SUFFIX = ".json"
 

@@ -32,7 +32,7 @@ class SecondOpinion(ModelProposer):
         self._servers = [Server(model, prompt, warn) for model in config.upstreams]
 
     def propose(self, task: Task) -> Proposal:
-        if not (_is_wanted(task) and _tools_for(task)):
+        if not (is_wanted(task) and _tools_for(task)):
             return None
         try:
             return self._next(task)
@@ -102,7 +102,7 @@ class SecondOpinion(ModelProposer):
         return Ending("declined" if is_certain else "no-opinion")
 
 
-def _is_wanted(task: Task) -> bool:
+def is_wanted(task: Task) -> bool:
     """A routing model's decline settles a message, unless somebody else leans to a tool."""
     whys = {doubt.why for doubt in task.doubts} - {"near-miss"}
     if task.is_exact:

@@ -1,0 +1,1 @@
+"""Understanding commands with no model: a matcher that is taught by examples."""

@@ -1,0 +1,207 @@
+"""What a message asks for, going by the examples: one call for sure, surely none, or something in between.
+
+A classifier names the likeliest tool, and its arguments are read. Then every word has to be accounted for.
+Most flaws stop the call outright. A few only count against it, and the evidence has to outweigh them.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from frouter.language import Language, Speech, Word
+from frouter.proposers.learned import parameters, spans
+from frouter.proposers.learned.account import Account, Finding, Flaw
+from frouter.proposers.learned.classifier import NOTHING, Classifier, Weights
+from frouter.proposers.learned.examples import Call, Example, misfit
+from frouter.proposers.learned.parameters import Command, Parameter
+from frouter.proposers.learned.sentence import LONGEST_COMMAND, NUMBER, Sentence, clues
+from frouter.proposers.learned.vocabulary import Background, Profile, Reading, Vocabulary
+from frouter.text import Json, parse
+from frouter.tools.tool import Tool
+
+_FEWEST_EXAMPLES = 8
+_RANKED = 30
+_COSTS = {Flaw.ASIDE: 2.5, Flaw.ODD: 2.5, Flaw.UNLIKE: 4.5}  # In log-odds. Any other flaw is final.
+_UNCLEAR_TEXT = 8  # How much more a doubt about the ends of free text weighs than one about the tool.
+_MOST_EVIDENCE = 7.0
+
+
+class View(NamedTuple):
+    """With neither `call` nor `no_command`, the matcher is unsure."""
+
+    ranking: tuple[tuple[str, float], ...]
+    """The likeliest tools, with their chances."""
+    none: float
+    """The chance that it is no command."""
+    why: str
+    call: Call | None = None
+    no_command: bool = False
+    leaning: str | None = None
+    """The tool that it looks like a command for."""
+    stoppers: tuple[str, ...] = ()
+    """As typed."""
+
+
+class Judgement(NamedTuple):
+    agrees: bool | None
+    """None for a tool that was not taught."""
+    leftover: tuple[str, ...] = ()
+    """The words that could negate, delay or limit the call, or name a value that it lacks."""
+
+
+class Model(NamedTuple):
+    """Plain data, so that it can be stored as JSON."""
+
+    taught: list[str]
+    known: dict[str, int]
+    """In how many examples each word stands, outside free text."""
+    picker: Classifier
+    parameters: dict[str, Parameter]
+    profiles: dict[str, Profile]
+    backgrounds: list[Background]
+    """For the calls that act, and for those that answer."""
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Model":
+        taught, known, picker, learnt, profiles, backgrounds = data
+        for profile in profiles.values():
+            profile[2] = [Vocabulary(*each) for each in profile[2]]
+        return cls(
+            taught,
+            known,
+            Classifier(*picker),
+            {kind: Parameter(Classifier(*chooser), *rest) for kind, (chooser, *rest) in learnt.items()},
+            {name: Profile(*profile) for name, profile in profiles.items()},
+            [Background(Vocabulary(*own), Vocabulary(*talk), *rest) for own, talk, *rest in backgrounds],
+        )
+
+
+class Matcher:
+    """It never changes, so threads may share it."""
+
+    def __init__(self, model: Model, tools: Mapping[str, Tool], language: Language) -> None:
+        self.model, self.taught = model, frozenset(model.taught)
+        self._tools, self._language = tools, language
+
+    def view(self, speech: Speech) -> View:
+        sentence = Sentence(speech, self.model.known)
+        votes, chances = self._chances(sentence)
+        none = chances.pop(NOTHING)
+        ranking = tuple((dict(chances) | {n: 0.0 for n in votes if n not in chances}).items())[:_RANKED]
+        content = [
+            w for w, said in zip(sentence.words, speech.words, strict=True) if self._is_content(said, speech)
+        ]
+        has_key = any(word in self.model.backgrounds[0].keys for word in content)
+        is_order = has_key and not speech.has("question", "talk") and len(speech.words) <= LONGEST_COMMAND
+        if not ranking or not is_order and self._is_other_talk(none, content, has_key):
+            return View(ranking, none, "it is unlike the commands in the examples", no_command=True)
+        name, chance = ranking[0]
+        is_likely = (
+            chance >= 0.5 or is_order and (chance >= 0.02 or speech.has("negation", "later", "condition"))
+        )
+        view = View(ranking, none, "the examples do not settle it", leaning=name if is_likely else None)
+        size = sum(vocabulary.size for vocabulary in self.model.profiles[name].vocabularies)
+        if chance < 0.5 or size < _FEWEST_EXAMPLES or len(speech.words) > LONGEST_COMMAND:
+            return view
+        command, clarity, findings = self._read(sentence, name)
+        findings += self._account(command).findings()
+        if command.copies:
+            chance = min(chance, self.model.picker.chances(sentence.features(command.copies), votes)[name])
+        evidence = _log_odds(chance) + _UNCLEAR_TEXT * math.log(clarity)
+        if evidence > sum(_COSTS.get(flaw, math.inf) for flaw, _ in findings):
+            return view._replace(call=command.call, why="every word is accounted for")
+        gravest = next((flaw for flaw in Flaw if any(flaw is found for found, _ in findings)), None)
+        final = [finding for finding in findings if finding[0] not in _COSTS]
+        why = gravest.value if gravest else Flaw.TEXT.value if clarity < chance else view.why
+        return view._replace(why=why, stoppers=_as_typed(speech, final or findings))
+
+    def judge(self, speech: Speech, name: str, arguments: Json) -> Judgement:
+        """Holds a call that somebody else proposes against the message."""
+        if name not in self.taught or name not in self._tools or not speech.words:
+            return Judgement(None)
+        sentence = Sentence(speech, self.model.known)
+        _, chances = self._chances(sentence)
+        none = chances.pop(NOTHING)
+        copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name]))
+        command = Command(sentence, Call(name, arguments), copies)
+        account, words = self._account(command), command.words()
+        agrees, is_open = next(iter(chances), None) == name and none < 0.98, account.is_open
+        for key, parameter in self._parameters(name).items():
+            label = command.label(key)
+            if label and parameter.is_listed and not parameter.supports(words, label):
+                own_label, chance = parameter.choose(command, key)
+                agrees, is_open = (
+                    agrees and (own_label == label or chance < 0.9),
+                    is_open or parameter.is_named,
+                )
+        usual, leftover = self.model.backgrounds[True], list[Finding]()
+        for flaw, at in account.findings():
+            if at is None:
+                continue
+            # A word from elsewhere in the examples has a meaning of its own. A new one may name a value.
+            is_known = (
+                words[at] in usual.keys or usual.talk.rate(words[at]) and not usual.commands.rate(words[at])
+            )
+            if flaw in (Flaw.NEW, Flaw.MISPLACED):
+                is_verb = at == 0 and account.has_article(1)
+                matters = (is_open and not is_verb or is_known) and self._is_content(speech.words[at], speech)
+            else:
+                matters = flaw in (Flaw.CUE, Flaw.CONFLICT) or flaw is Flaw.NUMBER and words[at] != NUMBER
+            leftover += [(flaw, at)] if matters else []
+        return Judgement(agrees, _as_typed(speech, leftover))
+
+    def _chances(self, sentence: Sentence) -> tuple[Weights, Weights]:
+        votes = self.model.picker.votes(clues(sentence.words))
+        return votes, self.model.picker.chances(sentence.features({}), votes)
+
+    def _is_content(self, word: Word, speech: Speech) -> bool:
+        return not (self._language.is_common(word, speech) or self._language.is_idle(word, speech))
+
+    def _is_other_talk(self, none: float, content: list[str], has_key: bool) -> bool:
+        """Words that no command has count for it, and those that point to a tool against it."""
+        picker = self.model.picker
+        strange = sum(word not in picker.pointers for word in content)
+        pull = max(picker.votes(clues(content)).values(), default=0)
+        return _log_odds(none) + min(strange, 3) - min(pull, 3) - 3 * has_key > 0.5
+
+    def _parameters(self, name: str) -> dict[str, Parameter]:
+        return {key: self.model.parameters[kind] for key, kind in self.model.profiles[name].kinds.items()}
+
+    def _account(self, command: Command) -> Account:
+        name, model = command.call.name, self.model
+        reading = Reading(command, self._parameters(name))
+        return Account(reading, model.profiles[name], model.backgrounds, self._language)
+
+    def _read(self, sentence: Sentence, tool: str) -> tuple[Command, float, list[Finding]]:
+        """The likeliest arguments, and the chance that the right words were copied into them."""
+        arguments: Json = {}
+        copies: dict[str, range] = {}
+        command, clarity, is_clear = Command(sentence, Call(tool, arguments), copies), 1.0, True
+        wanted = sorted(self._parameters(tool).items(), key=lambda pair: not pair[1].finder)
+        for name, parameter in (pair for pair in wanted if pair[1].finder):
+            run, chance = spans.find(parameter.finder, spans.scene(sentence, tool, parameter.numeric))
+            clarity *= chance
+            if run:
+                is_clear &= all(set(run).isdisjoint(other) for other in copies.values())
+                speech, copies[name] = sentence.speech, run
+                arguments[name] = speech.words[run[0]].number if parameter.numeric else speech.said(run)
+        for name, parameter in (pair for pair in wanted if pair[0] not in copies):
+            label, chance = parameter.choose(command, name)
+            is_said = not label or parameter.supports(command.words(), label)
+            is_clear &= is_said and chance >= 0.55
+            if label:
+                arguments[name] = parse(label)
+        is_clear &= None not in arguments.values() and not misfit(Example("", (command.call,)), self._tools)
+        return command, clarity, [] if is_clear else [(Flaw.VALUE, None)]
+
+
+def _log_odds(chance: float) -> float:
+    return min(math.log((chance + 1e-9) / (1 - chance + 1e-9)), _MOST_EVIDENCE)
+
+
+def _as_typed(speech: Speech, findings: list[Finding]) -> tuple[str, ...]:
+    """Neighbouring words are joined, so that "don't" stays whole."""
+    runs: list[range] = []
+    for at in sorted({at for _, at in findings if at is not None}):
+        runs.append(range(runs.pop().start if runs and runs[-1].stop == at else at, at + 1))
+    return tuple(map(speech.said, runs))

@@ -1,0 +1,85 @@
+"""Finding the words that are copied into an argument: free text, or a number.
+
+Every run of words competes with every other, and with "nowhere". A run is scored by what stands before it, in
+it and after it.
+"""
+
+from itertools import accumulate
+from sys import intern
+from typing import NamedTuple
+
+from frouter.proposers.learned.classifier import Pause, Weights, correct, passes, score, softmax, trimmed
+from frouter.proposers.learned.sentence import NUMBER, RARE, Sentence
+
+NOWHERE = range(0)
+
+_LONGEST = 12
+
+
+class Scene(NamedTuple):
+    """A sentence as one parameter of one tool sees it."""
+
+    runs: list[range]
+    starts: list[list[str]]
+    insides: list[list[str]]
+    ends: list[list[str]]
+
+
+def scene(sentence: Sentence, tool: str, numeric: bool) -> Scene:
+    forms, gaps, speech = sentence.forms, sentence.gaps, sentence.speech
+    runs = [
+        range(first, stop)
+        for first in range(len(forms))
+        for stop in range(first + 1, min(first + _LONGEST, len(forms)) + 1)
+        if not numeric or (stop - first == 1 and sentence.words[first] == NUMBER)
+    ]
+    shapes = ["^", *(_shape(speech.text[word.start]) for word in speech.words), "$"]
+    around = ["^", "^", *forms, "$", "$"]
+    cued = {at for cue in speech.cues for at in cue.words}
+    seen = Scene(runs, [], [], [])
+    for at in range(len(forms)):
+        far_left, left, word, right, far_right = around[at : at + 5]
+        before, shape, after = shapes[at : at + 3]
+        lefts = [f"{left}[", f"{tool} {left}[", f"{far_left} {left}[", f"{gaps[at]}|[", f"{before}~[{shape}"]
+        rights = [
+            f"]{right}",
+            f"{tool}]{right}",
+            f"]{right} {far_right}",
+            f"]|{gaps[at + 1]}",
+            f"{shape}]~{after}",
+        ]
+        seen.starts.append([tool, *map(intern, lefts), f"[{word}"])
+        seen.insides.append([f"={word}", f"{tool}={word}", f"~{shape}{word == RARE}", f"!{at in cued}"])
+        seen.ends.append([*map(intern, rights), f"{word}]"])
+    return seen
+
+
+def _shape(letter: str) -> str:
+    return "A" if letter.isupper() else "9" if letter.isdecimal() else "a"
+
+
+def find(weights: Weights, seen: Scene) -> tuple[range, float]:
+    """The likeliest run, and its chance."""
+    return max(zip([NOWHERE, *seen.runs], _chances(weights, seen), strict=True), key=lambda pair: pair[1])
+
+
+def train(samples: list[tuple[Scene, range]], pause: Pause) -> Weights:
+    weights: Weights = {}
+    for (whole, answer), step, some in passes(samples, pause):
+        seen = Scene(whole.runs, *([some(features) for features in role] for role in whole[1:]))
+        starts, ends = [0.0] * len(seen.starts), [0.0] * len(seen.starts)
+        for run, error in [*zip(seen.runs, _chances(weights, seen)[1:], strict=True), (answer, -1.0)]:
+            if run:
+                starts[run[0]] += error
+                ends[run[-1]] += error
+        insides = accumulate(start - end for start, end in zip(starts, [0.0, *ends], strict=False))
+        for role, errors in zip(seen[1:], (starts, insides, ends), strict=True):
+            for features, error in zip(role, errors, strict=True):
+                correct(weights, features, error, 2 * step)
+    return trimmed(weights)
+
+
+def _chances(weights: Weights, seen: Scene) -> list[float]:
+    starts, insides, ends = ([score(weights, features) for features in role] for role in seen[1:])
+    upto = [0.0, *accumulate(insides)]
+    return softmax([0.0, *(starts[r.start] + upto[r.stop] - upto[r.start] + ends[r[-1]] for r in seen.runs)])

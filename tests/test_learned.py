@@ -1,0 +1,169 @@
+"""The route `learned`, in the daemon and in the commands."""
+
+import json
+
+import pytest
+import taught
+from fake_model import calls, done
+from harness import ROUTE, text_of, wait_until
+
+from frouter.proposers.model.prompts import DECLINE
+
+OPINION = {"second_opinion": None, "routing": None}
+QUESTION = "why do cats purr"
+
+
+@pytest.fixture
+def home(box):
+    for tool in taught.TOOLS:
+        box.tool(tool["name"], parameters=tool["parameters"], reply="Done.")
+    lines = (json.dumps(line) + "\n" for line in taught.lines("taught_en"))
+    (box.home / "examples.jsonl").write_text("".join(lines))
+    return box
+
+
+def route(box, text, session=None):
+    return box.chat(text, session).headers[ROUTE]
+
+
+def opinions(box):
+    return sum("tools" in seen.body for seen in box.upstream.requests)
+
+
+def test_a_command_runs_and_a_question_leaves_with_no_routing_call(home):
+    answer = home.start(second_opinion=None).chat("Please switch off the hallway light.")
+    assert (text_of(answer), answer.headers[ROUTE]) == ("Done.", "learned")
+    assert route(home, QUESTION) == "upstream"
+    assert home.runs == ['light {"on":false,"room":"hallway"}']
+    assert (home.routing.requests, len(home.upstream.requests)) == ([], 1)
+
+
+def test_a_trap_is_passed_on_and_the_upstream_hears_that_nothing_ran(home):
+    assert route(home.start(routing=None), "reboot the router tonight") == "upstream"
+    assert home.runs == [] and "not_run" in home.upstream.requests[0].raw.decode()
+
+
+def test_nothing_is_ruled_out_beside_an_untaught_tool_or_in_a_follow_up(home):
+    home.routing.default = DECLINE
+    home.start().chat("lights on", "s")
+    home.chat("why is that", "s")
+    assert len(home.routing.requests) == 1
+    home.tool("cat_facts", phrases=["cat fact"])
+    home.reload()
+    wait_until(lambda: home.get("/ready").ok)
+    home.chat(QUESTION)
+    assert len(home.routing.requests) == 2
+
+
+def test_an_owners_line_corrects_at_a_reload(home):
+    home.start()
+    home.examples(
+        ("reboot the router",), ("good night", ("light", {"on": False}), ("disk", {})), ("x", ("oven", {}))
+    )
+    home.reload()
+    assert [route(home, text) for text in ("Reboot the router.", "good night")] == ["upstream", "learned"]
+    assert route(home, "lock my garage door") == "learned"  # The old matcher serves until the new is learnt.
+    assert [run.split()[0] for run in home.runs] == ["light", "disk", "door"]
+    assert home.stderr.count("is skipped") == 1 and home.routing.requests == []
+
+
+def test_an_owners_line_beats_a_remembered_route(box):
+    box.routing.script(calls("lamp", on=True), done())
+    assert [route(box.start(), "lamp on"), route(box, "lamp on")] == ["function", "memory"]
+    box.examples(("lamp on",))
+    box.reload()
+    assert route(box, "lamp on") == "upstream"
+
+
+def test_bad_json_stops_the_start(box):
+    box.configure()
+    (box.home / "examples.jsonl").write_text('{"say": "x", "calls": []}\n{oops}\n')
+    stopped = box.cli()
+    assert stopped.returncode and "examples.jsonl line 2" in stopped.stderr
+
+
+def test_a_restart_learns_again_only_if_it_must(home):
+    home.start()
+    cache = home.home / "state/learned/matcher"
+    first = cache.stat().st_mtime_ns
+    assert route(home.restart(), "lock my garage door") == "learned"
+    assert cache.stat().st_mtime_ns == first
+    whole = cache.read_bytes()
+    cache.write_bytes(whole[: len(whole) // 2])
+    assert route(home.restart(), "lock my garage door") == "learned"
+    assert cache.read_bytes() == whole
+
+
+def test_a_second_opinion_teaches_a_word_until_it_is_forgotten(home):
+    home.upstream.default = lambda wire: (
+        calls("light", on="off" not in wire.seen.messages[-1]["content"].split(), room="living_room")
+        if wire.seen.messages[-1]["role"] == "user" and "tools" in wire.seen.body
+        else done()
+    )
+    home.start(**OPINION)
+    taught_by = ["turn on the snug light", "snug lights off", "switch on the lights in the snug"]
+    assert route(home, taught_by[0]) == "second-opinion"
+    assert [route(home, text) for text in taught_by][0] == "learned"
+    explained = lambda: home.cli("explain", "turn off the snug lights").stdout  # noqa: E731
+    assert "route: learned" in explained()
+    assert route(home.restart(), "turn off the snug lights") == "learned"
+    assert home.runs[-1] == 'light {"on":false,"room":"living_room"}'
+    assert "learned example" in home.cli("forget").stdout
+    assert route(home, "turn off the snug lights") == "second-opinion"
+
+
+def test_the_running_daemon_learns_a_word_too(home):
+    home.upstream.script(calls("reboot"), done())
+    assert route(home.start(**OPINION), "recycle the router") == "second-opinion"
+    cache = home.home / "state/learned/matcher"
+    wait_until(lambda: b"recycle" in cache.read_bytes())
+    assert route(home, "recycle my router") == "learned"
+
+
+def test_a_decline_is_asked_for_once_and_still_says_that_nothing_ran(home):
+    home.upstream.default = DECLINE
+    home.start(**OPINION)
+    assert [route(home, "reboot the router tonight") for _ in range(2)] == ["upstream"] * 2
+    assert opinions(home) == 1 and b"not_run" in home.upstream.requests[-1].raw
+
+
+def test_nothing_is_learnt_from_a_small_model_a_follow_up_a_failure_or_a_worked_out_value(home):
+    home.tool("disk", "exit 1")
+    home.routing.script(calls("reboot"), done())
+    assert route(home.start(second_opinion=None, routing_confidence=0), "recycle the router") == "function"
+    home.stop()
+    home.start(**OPINION).chat("lights on", "s")
+    for text, call, session in [
+        ("and the hallway too", calls("light", on=True, room="hallway"), "s"),
+        ("audit the disk space", calls("disk"), None),
+        ("ping my usual machine", calls("ping", host="nas"), None),
+    ]:
+        home.upstream.script(call)
+        home.upstream.default = done()
+        home.chat(text, session)
+        assert home.runs[-1].startswith(call.calls[0][0])
+    assert list((home.home / "state/learned").glob("*.json")) == []
+
+
+def test_explain_names_the_words_and_eval_needs_no_model(home):
+    home.configure(routing=None, upstream=None)
+    explained = home.cli("explain", "turn off the attic light").stdout
+    assert "match: light" in explained and "words: attic" in explained
+    cases = taught.parse(f"[reboot]\nreboot the gateway | recycle the router\n[]\n{QUESTION}")
+    (home.home / "cases").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    report = json.loads(home.cli("eval", home.home / "cases", "--json").stdout)
+    assert report["proposers"]["learned"] == {
+        "right": 1,
+        "wrong_action": 0,
+        "acted_on": 0,
+        "ruled_out": 1,
+        "lost": 0,
+    }
+    assert not (home.home / "state").exists()
+    assert home.cli("ask", "lock my garage door").stdout == "Done.\n"
+
+
+def test_explain_does_not_ask_for_the_second_opinion_that_it_foresees(home):
+    home.configure(**OPINION)
+    assert "route: second-opinion" in home.cli("explain", "recycle the router").stdout
+    assert home.upstream.requests == []
