@@ -194,6 +194,8 @@ def seeing(agrees, *leftover):
         ("I can't breathe in here", seeing(True), True),
         ("I can't breathe in here", seeing(None), False),
         ("fan on high", seeing(False), False),
+        ("start the fan on high", seeing(True, "start", "fan"), True),
+        ("fan from low to high", seeing(True, "low"), False),
         ("fan on high in the cellar", seeing(True, "cellar"), False),
         ("fan on high and open the gate", seeing(False, "gate"), True),
         ("fan on high in the cellar and open the gate", seeing(False, "cellar", "gate"), False),

@@ -34,7 +34,7 @@ class Judgement(NamedTuple):
 class Guard:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._speech = speech = task.language.read(task.text)
+        self._speech = speech = task.speech
         self._words = ["" if task.language.is_common(w, speech) else _stem(w.folded) for w in speech.words]
         heard = "\n".join(m["content"] for m in task.transcript.messages if m["role"] in ("user", "tool"))
         self._heard = _stems(heard[-_HEARD_CHARS:], [word.number for word in speech.words if word.number])
@@ -56,7 +56,7 @@ class Guard:
         objection = None
         if leftover or agrees is False:
             objection = f"the examples do not bear it out: {' '.join(leftover) or 'they point elsewhere'}"
-        elif agrees:
+        elif agrees and all(likelihood for _, likelihood in weighed):
             return Judgement(kept, None, sure)
         elif cue := next((cue for cue in self._speech.cues if self._objects(cue, calls, made)), None):
             objection = f'"{self._speech.said(cue.words)}" is not accounted for'
@@ -95,10 +95,14 @@ class Guard:
         views = [task.matcher.judge(speech, call.name, call.arguments or {}) for call in calls]
         leftover = [word for view in views if view.agrees is not None for word in view.leftover]
         is_more = task.ran or task.may_follow_up or speech.has("command", "condition")
-        if len(calls) == 1 and (not is_more or (views[0].agrees and not leftover)):
-            return views[0].agrees, leftover
-        unknown = unclaimed - _stems(*(tool.spec for tool in task.tools.values()))
-        return None, [word for word in leftover if _stems(word) & unknown]
+        if len(calls) > 1 or (is_more and (leftover or not views[0].agrees)):
+            unknown = unclaimed - _stems(*(tool.spec for tool in task.tools.values()))
+            return None, [word for word in leftover if _stems(word) & unknown]
+        # A bare verb, or a word of the tool's own description, is for the tables to judge.
+        choices = _stems([dig(each, "enum") for each in self._properties_of(calls[0]).values()])
+        cued = _stems(*(speech.said(cue.words) for cue in speech.cues if cue.kind in _OBJECTIONS))
+        telling = [word for word in leftover if _stems(word) & (unclaimed | choices | cued)]
+        return views[0].agrees and (None if leftover else True), telling
 
     def _objects(self, cue: Cue, calls: Sequence[Call], made: Sequence[Call]) -> bool:
         values = [value for call in made for value in (call.arguments or {}).values()]
@@ -121,9 +125,12 @@ class Guard:
     def _only_reads(self, call: Call) -> bool:
         return bool(_OF_READING.search(f"{call.name} {as_text(self._values_of(call, chosen=True))}"))
 
+    def _properties_of(self, call: Call) -> Json:
+        return dict(self._task.tools[call.name].parameters.get("properties", {}))
+
     def _values_of(self, call: Call, chosen: bool) -> Json:
         """Those from a list of choices, or the others."""
-        properties, given = self._task.tools[call.name].parameters.get("properties"), call.arguments or {}
+        properties, given = self._properties_of(call), call.arguments or {}
         return {name: value for name, value in given.items() if bool(dig(properties, name, "enum")) is chosen}
 
     def _end_of_clause(self, call: Call, parting: str) -> int:
@@ -145,8 +152,7 @@ class Guard:
 
     def _meaning_of(self, call: Call) -> set[str]:
         tool = self._task.tools[call.name]
-        properties = tool.parameters.get("properties", {})
-        about = [(name, dig(properties, name, "description")) for name in properties]
+        about = [(name, dig(each, "description")) for name, each in self._properties_of(call).items()]
         return _stems(tool.name, tool.description, about, call.arguments)
 
 
