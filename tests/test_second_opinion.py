@@ -2,12 +2,16 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 from fake_model import FakeModel, Says, calls, done, error, hang
 from harness import LAMP, ROUTE, assistant, text_of, user
 
+from frouter.proposers.model.opinion import tools_for
 from frouter.proposers.model.prompts import ABOUT, DECLINE
+from frouter.proposers.task import Task
+from frouter.tools.tool import Tool
 
 ON = {"second_opinion": {"enabled": True}}
 LAMP_ON = calls("lamp", on=True)
@@ -25,7 +29,7 @@ def opinions(upstream):
 
 def test_by_default_a_refused_call_is_put_to_the_upstream_without_the_clients_words(box, routing, upstream):
     routing.default = UNSURE
-    upstream.script(LAMP_ON, done("It is on."))
+    upstream.script(Says(calls=LAMP_ON.calls * 2), done("It is on."))
     said = [
         {"role": "system", "content": "secret"},
         user("secret"),
@@ -165,3 +169,12 @@ def test_a_call_without_end_is_hung_up_on_and_runs_once(box, routing, upstream):
     upstream.script(lambda wire: wire.send_stream(events()), done())
     assert (text_of(box.start(**ON).chat("the time")), box.runs) == ("Done.", ["clock {}"])
     assert upstream.hung_up.wait(10)
+
+
+def test_of_many_tools_it_gets_the_matchers_best_and_the_untaught():
+    task = Task("anything")
+    names = [f"tool{number}" for number in range(50)]
+    task.tools = {name: Tool(name, "", {}, run=None) for name in names}
+    task.matcher = SimpleNamespace(taught=names[:-2])
+    task.view = SimpleNamespace(ranking=[(name, 0.1) for name in reversed(names[:40])])
+    assert [tool.name for tool in tools_for(task)] == names[10:40] + names[-2:]

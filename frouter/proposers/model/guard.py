@@ -1,6 +1,5 @@
 """The guard: a small model's calls run only when the words of the message bear them out."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from frouter.language import Cue, split
 from frouter.models.answers import Call, Token
 from frouter.proposers.model.confidence import Writing, discounted
+from frouter.proposers.model.repeats import each_once
 from frouter.proposers.task import Task
 from frouter.text import Json, as_text, dig
 
@@ -20,7 +20,6 @@ UNNAMED_WORDS, MISNAMED_WORDS = 3, 20
 _HEARD_CHARS = 8000
 _OBJECTIONS = ("negation", "later", "condition", "exception", "talk")
 _OF_TIME = re.compile(r"time|delay|second|minute|hour|day|date|duration|when|sleep|wait|\d:\d\d|\d{4}-\d\d")
-_OF_REPEATING = re.compile(r"twice|thrice|times|again|mal\b|fois|veces|[次遍再]|\d ?x")
 _OF_READING = re.compile(r'(^|__)(get|read|check|show|list|query)_|status\b|"action":"(list|scan)"')
 
 
@@ -46,8 +45,7 @@ class Guard:
         weighed = [self._weigh(c, writing) if tokens and c.name in tools else (c, 1.0) for c in proposed]
         kept = tuple(call for call, _ in weighed)
         has_dropped = kept != tuple(proposed)
-        if not _OF_REPEATING.search(self._task.text.lower()):
-            kept = tuple(call for call, _ in itertools.groupby(kept))
+        kept = each_once(kept, self._task.text)
         calls = [call for call in kept if call.name in tools]  # The loop refuses the others.
         made = [*(done.call for done in self._task.ran if done.call.name in tools), *calls]
         said = set(self._words) - {""}

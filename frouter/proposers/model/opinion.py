@@ -11,6 +11,7 @@ from frouter.net.watch import Watch
 from frouter.proposers.model import prompts
 from frouter.proposers.model.asking import has_said_enough, without_words_of
 from frouter.proposers.model.proposer import ModelProposer, words_of
+from frouter.proposers.model.repeats import each_once
 from frouter.proposers.model.server import Server
 from frouter.proposers.task import Doubt, Ending, Proposal, Task
 from frouter.text import Json, utf8
@@ -32,7 +33,7 @@ class SecondOpinion(ModelProposer):
         self._servers = [Server(model, prompt, warn) for model in config.upstreams]
 
     def propose(self, task: Task) -> Proposal:
-        if not (is_wanted(task) and _tools_for(task)):
+        if not (is_wanted(task) and tools_for(task)):
             return None
         try:
             return self._next(task)
@@ -55,7 +56,7 @@ class SecondOpinion(ModelProposer):
         failure = ModelError("no upstream answers")
         for server in (server for server in self._servers if server.model not in task.cost.hung):
             try:
-                return self._ask_one(server, task, more, _tools_for(task) if with_tools else [])
+                return self._ask_one(server, task, more, tools_for(task) if with_tools else [])
             except ModelError as error:
                 complaint = without_words_of(task.transcript.messages, error.complaint)
                 self._warn(f"second opinion of {server.model.model}: {error.cause} {complaint}".strip())
@@ -81,10 +82,9 @@ class SecondOpinion(ModelProposer):
         return completion
 
     def _guarded(self, task: Task, completion: Completion) -> Completion | Doubt:
-        private = [
-            call for call in completion.calls if call.name in task.tools and task.tools[call.name].private
-        ]
-        return Doubt("bad-generation") if private else completion
+        if any(call.name in task.tools and task.tools[call.name].private for call in completion.calls):
+            return Doubt("bad-generation")  # It guessed the name.
+        return completion._replace(calls=each_once(completion.calls, task.text))
 
     def _without_a_call(self, task: Task, completion: Completion) -> Ending:
         """Other words are never shown, since they were written without the client's prompt and history."""
@@ -98,7 +98,7 @@ class SecondOpinion(ModelProposer):
             and not reply.startswith(prompts.DECLINE)
         ):
             return Ending("question", reply, complete=True)
-        is_certain = completion.text.startswith(prompts.DECLINE) and len(_tools_for(task)) == len(task.tools)
+        is_certain = completion.text.startswith(prompts.DECLINE) and len(tools_for(task)) == len(task.tools)
         return Ending("declined" if is_certain else "no-opinion")
 
 
@@ -109,14 +109,12 @@ def is_wanted(task: Task) -> bool:
         return False
     if task.adviser or task.doubted:
         return True
-    return (
-        task.answers_a_question
-        or bool(whys)
-        and ("declined" not in whys or task.may_follow_up or task.asks_about_tools)
-    )
+    if "declined" in whys:
+        return task.may_follow_up or task.asks_about_tools
+    return bool(whys) or task.answers_a_question
 
 
-def _tools_for(task: Task) -> list[Tool]:
+def tools_for(task: Task) -> list[Tool]:
     """In their usual order, so that the same set makes the same prompt."""
     tools = [tool for tool in task.tools.values() if not tool.private]
     if len(tools) <= MAX_TOOLS or task.matcher is None or task.view is None:

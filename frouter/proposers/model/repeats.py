@@ -1,9 +1,18 @@
 """Keeping a model from doing the same thing twice within one request."""
 
+import itertools
+import re
 from collections.abc import Sequence
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
+
+_OF_REPEATING = re.compile(r"twice|thrice|times|again|mal\b|fois|veces|[次遍再]|\d ?x")
+
+
+def each_once(calls: tuple[Call, ...], message: str) -> tuple[Call, ...]:
+    """The same call several times in a row is a stutter, unless the message asks for that."""
+    return calls if _OF_REPEATING.search(message.lower()) else tuple(c for c, _ in itertools.groupby(calls))
 
 
 def without_repeats(
