@@ -26,6 +26,7 @@ class Server:
         """The tools that it does not take, once that has been looked into."""
         self._system = {"role": "system", "content": system_prompt}
         self._warn = warn
+        self._offered: tuple[list[Tool], Offer] = [], Offer()
 
     def complete(
         self,
@@ -36,8 +37,11 @@ class Server:
         enough: Callable[[Assembly], bool] | None = None,
     ) -> Completion:
         taken = [tool for tool in tools if tool.name not in (self.refused or ())]
+        offered, offer = self._offered
+        if taken != offered:  # Making it takes longer than the rest of a call, with many tools.
+            self._offered = taken, (offer := offer_of(taken))
         try:
-            return self.client.complete([self._system, *messages], offer_of(taken), parameters, watch, enough)
+            return self.client.complete([self._system, *messages], offer, parameters, watch, enough)
         except ModelError as error:
             if not (_is_refusal(error) and self.refused is None and self._sift(taken, watch)):
                 raise
