@@ -19,6 +19,7 @@ _MARK_COST = 400
 
 _CLOSER_LOOK_BYTES = 512 * 1024
 _SLICE_BYTES = 8 * 1024
+_CONTAINERS = frozenset({dict, list})
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{\x7f"))  # A DEL counts, since it is written as six bytes.
 _ESCAPE = re.compile(rb"\\u")
 _DATA_URL = re.compile(rb'"data:(?<!\\"data:)[^"]*(?<!\\)"')
@@ -50,7 +51,7 @@ def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost,
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):  # Or one that could just be parsed might be too deep to write again.
         inner = (value.values() if type(value) is dict else value for value in level)
-        if not (level := [item for items in inner for item in items if type(item) in (dict, list)]):
+        if not (level := [item for items in inner for item in items if type(item) in _CONTAINERS]):
             return body
     raise BadRequest(f"The JSON is nested deeper than {MAX_DEPTH} levels. Flatten it.")
 
