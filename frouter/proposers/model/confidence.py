@@ -75,9 +75,9 @@ class Writing:
         if key is None:
             return None
         written = as_text(value)
-        found = re.compile(re.escape(written), re.IGNORECASE).search(self._text, key.end())
-        is_near = found and found.start() < key.end() + 32  # Otherwise it is spelt with escapes or blanks.
-        return self._read(key.start(), found.end() if found and is_near else key.end() + 3 + len(written))
+        # If it is not near, it is spelt with escapes or blanks.
+        gap = self._text[key.end() : key.end() + 31 + len(written)].lower().find(written.lower())
+        return self._read(key.start(), key.end() + (3 if gap < 0 else gap) + len(written))
 
     def _read(self, start: int, end: int) -> float | None:
         self._at = end
