@@ -1,11 +1,13 @@
 """The route `learned`, in the daemon and in the commands."""
 
 import json
+import subprocess
 
 import pytest
 import taught
 from fake_model import calls, done
 from harness import ROUTE, text_of, wait_until
+from rig import patched
 
 from frouter.proposers.model.prompts import DECLINE
 
@@ -110,6 +112,18 @@ def test_a_second_opinion_teaches_a_word_until_it_is_forgotten(home):
     assert home.runs[-1] == 'light {"on":false,"room":"living_room"}'
     assert "learned example" in home.cli("forget").stdout
     assert route(home, "turn off the snug lights") == "second-opinion"
+
+
+def test_ask_does_not_learn_everything_again_for_one_new_lesson(home):
+    home.upstream.script(calls("light", on=True, room="living_room"), done())
+    home.configure(**OPINION)
+    assert json.loads(home.cli("ask", "--json", "turn on the snug light").stdout)["route"] == "second-opinion"
+    saved = (home.home / "state/learned/matcher").read_bytes()
+    never = patched("import frouter.proposers.learned.school as s, time; s.learn = lambda *_: time.sleep(60)")
+    command = [*never, "ask", "--json", "lock my garage door", "--config", home.config_file]
+    asked = subprocess.run(command, env=home.environment, capture_output=True, timeout=30)
+    assert json.loads(asked.stdout)["route"] == "learned"
+    assert (home.home / "state/learned/matcher").read_bytes() == saved
 
 
 def test_the_running_daemon_learns_a_word_too(home):

@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     text = " ".join(options.text)
     messages = [{"role": "user", "content": text}]
     with _opened(load_config(options, first_run=True)) as app:
-        local.prepare_for(text, app)
+        local.prepare_for(text, app, latest=False)
         exchange = _send(app, messages, reply := Reply(echo=not options.json))
         outcomes = exchange.outcomes
         while exchange.why == "confirm" and (answer := _hear_answer(app, reply)):

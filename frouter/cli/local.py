@@ -66,9 +66,12 @@ def connect(app: App) -> None:
         app.wait_for_tools(MCP_WAIT_S)
 
 
-def wait_for_matcher(app: App) -> None:
+def wait_for_matcher(app: App, latest: bool = True) -> None:
+    """Learning the latest lessons takes as long as learning all the examples."""
+    school = app.lasting.school
     with waiting_for("the matcher to learn the examples"):
-        app.lasting.school.is_ready.wait()
+        while not school.is_ready.wait(0.005) and (latest or school.matcher is None):
+            pass
 
 
 def warm_up(app: App, other: RoutingModel | None = None) -> ModelError | None:
@@ -82,7 +85,7 @@ def warm_up(app: App, other: RoutingModel | None = None) -> ModelError | None:
     return None
 
 
-def prepare_for(text: str, app: App) -> None:
+def prepare_for(text: str, app: App, latest: bool = True) -> None:
     """Waits for no server or model that this message can do without."""
 
     def step() -> Completion | Ending:
@@ -92,7 +95,7 @@ def prepare_for(text: str, app: App) -> None:
 
     if not isinstance(step(), Completion):
         connect(app)
-        wait_for_matcher(app)
+        wait_for_matcher(app, latest)
         if isinstance(ending := step(), Ending) and ending.why != "no-command":
             warm_up(app)  # If it fails, the call that follows will say why.
 

@@ -124,19 +124,23 @@ class School:
             lessons = [each for each in self._lessons.all(tools) if not misfit(each, tools)]
             self.remembered, self._is_due = Index(lessons), False
         commands = [each[:2] for each in lessons if each.calls]
-        key = digest(_FORMAT, VERSION, ignore_words, commands, (len(lessons) - len(commands)) // _DECLINES)
+        of_examples = digest(_FORMAT, VERSION, ignore_words)
         for example in examples:
             pause()
-            key = digest(key, example[:2], example.is_owners)
+            of_examples = digest(of_examples, example[:2], example.is_owners)
+        key = of_examples + digest(commands, (len(lessons) - len(commands)) // _DECLINES)
         if key == self._key:
             return
         shapes = {name: digest(tool.parameters, tool.phrases) for name, tool in tools.items()}
         saved = self._load(key, shapes, pause)
+        if not (saved or self.matcher) and (older := self._load(of_examples, shapes, pause)):
+            with self._while_current(course):  # It lacks only the latest lessons, so it serves meanwhile.
+                self.matcher = Matcher(older, tools, language)
         model = saved or learn(tools, [*lessons, *fitting(examples, tools)[0]], language, pause).model
+        if self._saves and model.profiles and not saved:  # First, since `ask` ends once it has a matcher.
+            self._save(course, [key, shapes], model)
         with self._while_current(course):
             self.matcher, self._key = Matcher(model, tools, language) if model.profiles else None, key
-        if self._saves and model.profiles and not saved:
-            self._save(course, [key, shapes], model)
 
     def _load(self, key: str, shapes: Mapping[str, str], pause: Pause) -> Model | None:
         """It may know more tools, since those of MCP servers come later."""
@@ -150,7 +154,7 @@ class School:
             self._cache.open(encoding="ascii") as file,
         ):
             saved_key, saved_shapes = json.loads(file.readline())
-            if saved_key == key and shapes.items() <= saved_shapes.items():
+            if saved_key.startswith(key) and shapes.items() <= saved_shapes.items():
                 return Model.from_json(json.loads(file.read(), object_hook=pausing))
         return None
 
