@@ -40,8 +40,10 @@ def kinds(accounts, runs=("s1n1", "s2n2")):
 
 def test_the_benchmark_runs():
     output = run("overhead.py", "--quick")
-    for heading in ("CPU for a forwarded request", "Peak memory", "Start", "Targets"):
+    for heading in ("CPU for a forwarded request", "Peak memory", "Start", "Learning", "Targets"):
         assert f"## {heading}\n" in output
+    for route in ("phrase", "learned", "memory", "function", "second-opinion", "upstream"):
+        assert f"| {route} | short | {route} |" in output
 
 
 def test_the_soak_runs():

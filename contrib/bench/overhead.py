@@ -1,42 +1,47 @@
 """What frouter costs beside a bare relay, against scripted (simulated) models. Linux only."""
 
 import argparse
+import itertools
+import shutil
+import subprocess
 import time
 from functools import partial
 from statistics import median
 
 import checkout  # noqa: F401
+import features
 import scripted
 import workloads
 from harness import FROUTERD, ROUTE, text_of
-from lab import RELAY, Lab, until_ready
-from measuring import Job, compare
+from lab import RELAY, Lab
+from measuring import Job, children_cpu_s, compare
 from report import Report
 
 EVENTS = 500
 TOOLS, EXAMPLES = 10, 1000
-BARE, UNTAUGHT = "relay", "no examples"
+BARE, UNTAUGHT, TAUGHT = "relay", "frouter, no examples", "frouter, taught"
+BAREST = "relay, no routing call"
 
 
 class Contest(Lab):
-    """frouter and the relay, each with the same ten tools and both models."""
+    """frouter and the relay, each with the same ten tools."""
 
     def __init__(self, quick):
         super().__init__()
-        self.rounds, self.batch_s = (1, 0.01) if quick else (9, 0.1)
+        self.rounds, self.batch_s, self.idle_s = (1, 0.01, 0) if quick else (9, 0.1, 6)
         self.upstream.default = scripted.talks(EVENTS)
         tools = workloads.tools(TOOLS)
-        plain = [{key: tool[key] for key in ("name", "description", "parameters")} for tool in tools]
-        self.boxes = {BARE: self.box(plain), UNTAUGHT: self.box(plain)}
-        for box in self.boxes.values():
-            box.configure()
+        unspoken = [tool | {"phrases": []} for tool in tools]  # Phrases would count as examples.
+        self.boxes = {name: self.box(unspoken) for name in (BARE, BAREST, UNTAUGHT)}
+        self.boxes[TAUGHT] = self.box(tools)
+        self.boxes[TAUGHT].examples(*workloads.examples(TOOLS, EXAMPLES))
+        for name, box in self.boxes.items():
+            box.configure(second_opinion=None, **{"routing": None} if name == BAREST else {})
 
-    def launch(self, name):
-        self.boxes[name].stop()
-        return self.boxes[name].launch(wait_for_model=False, command=RELAY if name == BARE else FROUTERD)
-
-    def ready(self, name):
-        return self.launch(name) if name == BARE else until_ready(self.launch(name))
+    def launch(self, name, wait=True):
+        box, is_relay = self.boxes[name], name in (BARE, BAREST)
+        box.stop()
+        return box.launch(wait and not is_relay, RELAY if is_relay else FROUTERD)
 
 
 def forward(box, request):
@@ -46,7 +51,7 @@ def forward(box, request):
 
 
 def cpu(contest, report):
-    boxes, rows = {name: contest.ready(name) for name in contest.boxes}, {}
+    boxes, rows = {name: contest.launch(name) for name in contest.boxes}, {}
     small, streamed = workloads.small(), workloads.small() | {"stream": True}
     cases = {
         "1 kB": (small, 0),
@@ -60,39 +65,73 @@ def cpu(contest, report):
         costs = compare(jobs, contest.rounds, contest.batch_s)
         rows[case] = {name: cost.cpu_ms for name, cost in costs.items()}
     contest.upstream.default = scripted.talks(EVENTS)
-    report.table("CPU for a forwarded request", "In ms.", [{"Request": c, **row} for c, row in rows.items()])
-    ratios = {case: row[UNTAUGHT] / row[BARE] for case, row in rows.items()}
-    report.target(f"CPU to the relay's, {UNTAUGHT}", 1.2, "x", ratios)
+    calls = {}
+    for name, box in boxes.items():
+        before = contest.routing.count
+        forward(box, small)
+        calls[name] = contest.routing.count - before
+    assert calls[TAUGHT] == 0, "the matcher did not decide"
+    table = [{"Request": case, **row} for case, row in [*rows.items(), ("(Routing calls)", calls)]]
+    report.table("CPU for a forwarded request", "In ms.", table)
+    for name, limit in (TAUGHT, 1.0), (UNTAUGHT, 1.2):
+        ratios = {case: row[name] / row[BARE] for case, row in rows.items()}
+        report.target(f"CPU to the relay's: {name}", limit, "x", ratios)
 
 
 def memory(contest, report):
-    peaks, bodies = {}, [workloads.small(), workloads.agent_history()]
-    for name in contest.boxes:
-        box = contest.ready(name)
-        for body in bodies * contest.rounds:
-            for stream in False, True:
-                forward(box, body | {"stream": stream})
-        peaks[name] = box.peak_mb()
+    shutil.rmtree(contest.boxes[TAUGHT].home / "state", ignore_errors=True)  # Learning counts too.
+    boxes = {name: contest.launch(name) for name in (BARE, UNTAUGHT, TAUGHT)}
+    bodies = [workloads.small(), workloads.agent_history()] * contest.rounds
+    for pause_s in 0, contest.idle_s:  # What a daemon does when idle counts too.
+        time.sleep(pause_s)
+        for box, body, stream in itertools.product(boxes.values(), bodies, (False, True)):
+            forward(box, body | {"stream": stream})
+    peaks = {name: box.peak_mb() for name, box in boxes.items()}
     report.table("Peak memory", "In MB, after requests of 1 kB and 270 kB, streamed and not.", [peaks])
-    report.target("Peak memory above the relay's", 5, " MB", {UNTAUGHT: peaks[UNTAUGHT] - peaks[BARE]})
+    for name, limit in (TAUGHT, 10), (UNTAUGHT, 5):
+        report.target("Peak memory above the relay's", limit, " MB", {name: peaks[name] - peaks[BARE]})
 
 
 def start(contest, report):
-    times = {name: [] for name in contest.boxes}
+    times = {name: [] for name in (BARE, UNTAUGHT, TAUGHT)}
+    contest.launch(TAUGHT)  # So that it has learnt.
     for name in list(times) * contest.rounds:
         contest.boxes[name].stop()
         started = time.perf_counter()
-        forward(contest.launch(name), workloads.small())
+        forward(contest.launch(name, wait=False), workloads.small())
         times[name].append((time.perf_counter() - started) * 1000)
     row = {name: median(own) for name, own in times.items()}
     report.table("Start", "In ms, from launching the process to the end of a forwarded answer.", [row])
-    report.target("Start, to the relay's", 2, "x", {UNTAUGHT: row[UNTAUGHT] / row[BARE]})
+    report.target(
+        "Start, to the relay's", 2, "x", {name: row[name] / row[BARE] for name in (UNTAUGHT, TAUGHT)}
+    )
+
+
+def learned(contest, report):
+    box, said = contest.launch(TAUGHT), features.messages("learned", is_long=False)
+    script = box.home / "scripts" / f"{workloads.tools(2)[1]['name']}.sh"
+
+    def command():
+        assert box.chat(next(said)).headers[ROUTE] == "learned"
+
+    def alone():
+        subprocess.run(["/bin/sh", script], input=b"{}\n", capture_output=True, check=True)
+
+    jobs = {
+        "A learned command": Job(command, box.cpu_s),
+        "Its script alone": Job(alone, children_cpu_s),
+        "GET /health": Job(partial(box.get, "/health"), box.cpu_s),
+    }
+    waits = {name: cost.wall_ms for name, cost in compare(jobs, contest.rounds, contest.batch_s).items()}
+    report.table("A learned command", "The caller's wait in ms, with the client's own time.", [waits])
+    beyond = waits["A learned command"] - waits["Its script alone"]
+    report.target("A learned command, beyond its script", 3, " ms", {TAUGHT: beyond})
 
 
 def main():
-    sections = {"cpu": cpu, "memory": memory, "start": start}
+    sections = {"cpu": cpu, "memory": memory, "start": start, "learned": learned}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--only", nargs="+", choices=(names := [*sections, "features"]), default=names)
     parser.add_argument("--quick", action="store_true", help="only show that each row works")
     options = parser.parse_args()
     report = Report()
@@ -100,8 +139,10 @@ def main():
     if options.quick:
         print("\n**A quick run: its figures are too rough to quote.**")
     with Contest(options.quick) as contest:
-        for name in options.only:
+        for name in filter(options.only.__contains__, sections):
             sections[name](contest, report)
+    if "features" in options.only:
+        features.features(options.quick, report)
     report.finish()
 
 

@@ -25,10 +25,10 @@ from report import Report
 from traffic import CLIENTS, STEPS
 
 SESSIONS = 10_000
-PEAK_MB = 80
+SMALL_BOX_MIB, PEAK_MB = 128, 80
 FLAT = 1.1
 MOST_MISSED = 0.05
-ROUTES = ("phrase", "memory", "function", "second-opinion", "upstream")
+ROUTES = ("phrase", "learned", "memory", "function", "second-opinion", "upstream")
 
 _WARM_AFTER = 3000  # Requests. Before that the pools and the stores are still filling.
 _STEPS_A_VISIT = 3
@@ -104,14 +104,15 @@ def check_leaks(box, measures, at_start):
         yield check(f"No leaked {what}", f"{found}, from {at_start[what]}", found <= at_start[what])
 
 
-def check_memory(samples, peak_mb, requests):
+def check_memory(samples, peak_mb, requests, cap):
     what = f"Memory flat: the last tenth at most {FLAT}x the second"
     if requests / 10 < _WARM_AFTER:
         yield check(what, f"needs {10 * _WARM_AFTER:,} requests", None)
     else:
         early, late = (median(mb for done, mb in samples if at <= done < at + 0.1) for at in (0.1, 0.9))
         yield check(what, f"{early:.1f} MB, then {late:.1f} MB", late <= FLAT * early)
-    yield check(f"Peak memory under {PEAK_MB} MB", f"{peak_mb:.1f} MB", peak_mb < PEAK_MB)
+    passed = peak_mb < PEAK_MB if cap and cap <= SMALL_BOX_MIB else None  # A bigger box lets more in at once.
+    yield check(f"Peak memory under {PEAK_MB} MB, on a small box", f"{peak_mb:.1f} MB", passed)
 
 
 def long_life(box, command, accounts, options):
@@ -121,7 +122,7 @@ def long_life(box, command, accounts, options):
     at_start = {what: measure() for what, measure in measures.items()}
     samples = run_traffic(box, accounts, options.only or list(STEPS), options.requests)
     yield from check_leaks(box, measures, at_start)
-    yield from check_memory(samples, box.peak_mb(), options.requests)
+    yield from check_memory(samples, box.peak_mb(), options.requests, options.cap)
     yield check("The deleted log is back", f"{len(box.log.splitlines())} lines", bool(box.log))
     box.stop()
     yield none_of("traceback in the long life", complaints(box))

@@ -3,11 +3,12 @@
 import itertools
 import json
 import random
+import re
 
 from harness import assistant, user
 
 QUESTION = "why is the sky blue?"
-ROOMS = ("kitchen", "hall", "bedroom", "garage", "office", "porch")
+ROOMS = ["kitchen", "hall", "bedroom", "garage", "office", "porch"]
 
 _PROSE = 'The handler reads "config.json" again, then checks each path in turn and logs what it found.\n'
 _NAMES = ["".join(parts) for parts in itertools.product(("ba", "do", "fi", "gu", "ke", "lo", "mi"), repeat=3)]
@@ -28,7 +29,7 @@ _QUESTIONS = (
 # A kind of tool: its parameters, the values to draw from, its phrase, and its other wordings.
 _KINDS = {
     "switch": (
-        {"room": {"type": "string", "enum": ROOMS}, "state": {"type": "string", "enum": ("on", "off")}},
+        {"room": {"type": "string", "enum": ROOMS}, "state": {"type": "string", "enum": ["on", "off"]}},
         {"room": ROOMS, "state": ("on", "off")},
         "{room} {name} {state}",
         (
@@ -46,7 +47,7 @@ _KINDS = {
     "list": (
         {"item": {"type": "string"}},
         {"item": _ITEMS},
-        "{name} item {item}",
+        "{name} item {item...}",
         ("add {item} to the {name} list", "put {item} on my {name} list", "write {item} on the {name} list"),
     ),
 }
@@ -83,6 +84,30 @@ def examples(tool_count, count):
             arguments = {key: draw.choice(choices) for key, choices in values.items()}
             say = draw.choice(_OPENERS) + draw.choice(wordings).format(name=name, **arguments)
             yield say, (f"{name}_{kind}", arguments)
+
+
+def message(route, number, length=0):
+    """A short message that should take that route, or one that free text fills to `length` characters."""
+    level, shopping = _NAMES[1:3]
+    # The matcher cannot account for a new verb, and learns each one that a second opinion explains.
+    verb = (
+        "".join(random.Random(number).choices("bdfgklmnprst", k=8)) if route == "second-opinion" else "nudge"
+    )
+    short, long = {
+        "upstream": (QUESTION, "tell me about {}"),
+        "phrase": (f"{level} level {number}", f"{shopping} item {{}}"),
+        "learned": (f"set the {level} to {number}", f"put {{}} on my {shopping} list"),
+    }.get(route, (f"{verb} the {level} to {number}", f"{verb} {{}} on my {shopping} list"))
+    filling = "why the sky is so blue " if route == "upstream" else "fresh bread "
+    return long.format(f"{number} {filling * length}"[: length + 2 - len(long)].strip()) if length else short
+
+
+def calls_for(said):
+    """What a model that never errs makes of `message`."""
+    if found := re.fullmatch(r"\w+ the (\w+) to (\d+)", said):
+        return [(f"{found[1]}_level", {"level": int(found[2])})]
+    found = re.fullmatch(r"\w+ (.+) on my \w+ list", said) or re.fullmatch(r"\w+ item (.+)", said)
+    return found and [(f"{_NAMES[2]}_list", {"item": found[1]})]
 
 
 def small():
