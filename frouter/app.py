@@ -131,7 +131,8 @@ class App:
             warn(skipped)
         self.skipped = skipped
 
-        proposers: list[Proposer] = [Phrases(phrasebook), Learned(examples, self.lasting.school)]
+        learned = Learned(examples, self.lasting.school, not config.fr_completion_check.always_true)
+        proposers: list[Proposer] = [Phrases(phrasebook), learned]
         if model and config.route_memory.enabled:
             setup = _setup(config, tools)
             proposers.append(Memory(self.lasting.routes, setup, self.language, model.may_report))

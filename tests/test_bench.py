@@ -1,10 +1,12 @@
 """The benchmark and the soak run, and the soak's checks can fail."""
 
 import importlib
+import json
 import subprocess
 import sys
 
 import pytest
+import taught
 from harness import ROOT
 
 BENCH = ROOT / "contrib" / "bench"
@@ -104,3 +106,16 @@ def test_a_torn_or_set_aside_state_file_is_caught(bench, tmp_path):
         (tmp_path / name).write_text(text)
     found = bench("restarts").unreadable(tmp_path, since=0)
     assert {path.name for path in found} == {"torn.json", "bent.json.damaged"}
+
+
+def test_understanding_is_scored_through_the_daemon(tmp_path):
+    cases = taught.parse("[reboot]\nreboot the gateway | recycle the router\n[]\nwhy do cats purr")
+    (tmp_path / "small").mkdir()
+    for name, lines in [
+        ("functions", taught.TOOLS),
+        ("examples", taught.lines("taught_en")),
+        ("cases", cases),
+    ]:
+        (tmp_path / "small" / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    report = run("understanding.py", tmp_path, "--lines", "all")
+    assert "| small cases | 1 of 2 (50.0%) | 0 of 3 (0.0%) | 1 of 1 (100.0%) | 0 of 2 (0.0%) |" in report

@@ -9,6 +9,8 @@ from fake_model import calls, done
 from harness import ROUTE, text_of, wait_until
 from rig import patched
 
+from frouter.proposers.learned.examples import Call
+from frouter.proposers.learned.lessons import Lessons
 from frouter.proposers.model.prompts import DECLINE
 
 OPINION = {"second_opinion": None, "routing": None}
@@ -181,3 +183,13 @@ def test_explain_does_not_ask_for_the_second_opinion_that_it_foresees(home):
     home.configure(**OPINION)
     assert "route: second-opinion" in home.cli("explain", "recycle the router").stdout
     assert home.upstream.requests == []
+
+
+def test_declines_make_room_before_calls(tmp_path):
+    lessons = Lessons(tmp_path, print)
+    lessons.store.capacity = 3
+    for say, made in [("recycle", (Call("reboot", {}),)), *((f"hello {number}", ()) for number in range(5))]:
+        lessons.add(say, made, {})
+        kept = lessons.all({})
+    assert [lesson.say for lesson in kept] == ["hello 3", "hello 4", "recycle"]
+    assert [lesson.say for lesson in lessons.all({"greet": None})] == ["recycle"]

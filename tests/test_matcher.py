@@ -63,6 +63,7 @@ def acted_on(matcher, sentences):
         ("switch the lights off", "light", {"on": False}),
         ("turn the halway lights off", "light", {"on": False, "room": "hallway"}),
         ("turn on the light in the lounge", "light", {"on": True, "room": "living_room"}),
+        ("turn on the cellar light", "light", {"on": True, "room": "cellar"}),
         ("set the thermostat to 20,5 degrees", "heating", {"degrees": 20.5}),
         ("thermostat to twenty-two degrees", "heating", {"degrees": 22}),
         ("Add Peanut Butter, to the list.", "note", {"text": "Peanut Butter"}),
@@ -86,7 +87,8 @@ TRAPS = {
     "missing value": "unlock the door | kitchen lights | set the heating | ping | add to the list",
     "talk": 'should I reboot the router? | reboot? | "reboot the router" | is the back door locked'
     " | did you put tea on the list | the lights are off | lights on?",
-    "past": "the router rebooted | I locked the front door | front door unlocked | router restarts",
+    "past": "the router rebooted | I locked the front door | front door unlocked | router restarts"
+    " | I put milk on the list",
     "neighbour": "reboot the printer | shut down the router | cancel the reboot | I need a router"
     " | take milk off the list | block the front door | set the fridge to 7 degrees",
     "number": "set the heating to twenty and a half | turn the heating up 2 degrees | set the heating to 90"
@@ -143,15 +145,13 @@ def test_ordinary_talk_is_ruled_out_and_a_near_miss_is_not(english):
         ("extinguish the kitchen lights", {"on": False, "room": "kitchen"}, True, ()),
         ("kitchen lights off", {"on": False}, True, ("kitchen",)),
         ("turn off the attic light", {"on": False}, True, ("attic",)),
-        ("turn off the attic light", {"on": False, "room": "hallway"}, None, ("attic",)),
+        ("turn off the attic light", {"on": False, "room": "hallway"}, True, ("attic",)),
         ("turn off the kitchen light tomorrow", {"on": False, "room": "kitchen"}, True, ("tomorrow",)),
         ("reboot the router", {"on": True}, False, ("router",)),
     ],
 )
 def test_another_proposers_call_is_held_against_the_words(english, text, arguments, agrees, leftover):
-    judgement = english.judge(LANGUAGE.read(text), "light", arguments)
-    assert judgement.leftover == leftover
-    assert agrees in (None, judgement.agrees)
+    assert english.judge(LANGUAGE.read(text), "light", arguments) == (agrees, leftover)
 
 
 def test_phrases_are_examples_but_do_not_make_a_tool_taught():
@@ -222,3 +222,18 @@ def test_lines_that_do_not_fit_get_one_warning_but_not_while_their_server_is_awa
     kept, warning = fitting(lines, TOOLS)
     assert kept == lines[:1] and warning.startswith("line 2 is skipped, with 1 more: there is no tool 'oven'")
     assert "with 2 more" in fitting(lines, TOOLS | {"hub__lamp": TOOLS["reboot"]})[1]
+
+
+def test_an_example_is_learnt_with_its_slips_mended():
+    slips = [
+        line._replace(
+            calls=tuple(
+                Call(name, {k: str(v).title() for k, v in given.items()}) for name, given in line.calls
+            )
+        )
+        for line in examples("taught_en")
+    ]
+    call = view(learn(TOOLS, slips, LANGUAGE), "switch off the hallway light").call
+    assert call == ("light", {"on": False, "room": "hallway"})
+    cafe = Tool("go", "", {"properties": {"to": {"enum": ["caf\u00e9"]}}}, None)
+    assert fitting([Example("x", (Call("go", {"to": "cafe\u0301"}),))], {"go": cafe})[1] is None

@@ -91,9 +91,10 @@ class Language:
         """Whether it is an article, a pronoun, a bare verb or the like, and so names no value."""
         return word.folded in self._tables[speech.language].common
 
-    def is_idle(self, word: Word, speech: Speech) -> bool:
-        """Whether a request means the same without it."""
-        return word.folded in self._tables[speech.language].idle
+    def is_idle(self, word: Word, speech: Speech, in_a_query: bool = False) -> bool:
+        """Whether a request means the same without it. A query also does without "show" and "tell"."""
+        table = self._tables[speech.language]
+        return word.folded in table.idle or in_a_query and word.folded in table.telling
 
     def is_yes(self, text: str, echo: str = "") -> bool:
         """A plain yes, with nothing beside it but politeness and words of `echo`."""

@@ -71,6 +71,7 @@ class Table:
         self.vocabulary = {word for word in known if word.isalpha()}
         self.common = lexicon([self], "common", "filler", "verb").words
         self.idle = lexicon([self], "idle").words
+        self.telling = lexicon([self], "telling").words
         for section in ("common", "topic", "filler", "opening", "closing"):
             self.vocabulary.update(*self.entries(section))
         self.is_unspaced = UNSPACED.search(self.sentences["cancelled"]) is not None

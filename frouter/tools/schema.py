@@ -5,6 +5,7 @@ import operator
 import time
 from collections.abc import Hashable
 from typing import Any
+from unicodedata import normalize
 
 from frouter.text import Json, clip, dump, parse_or_none
 from frouter.tools.patterns import matches
@@ -144,7 +145,10 @@ def _among(value: Any, allowed: list[Any], name: str, repair: bool) -> Any:
     if _identity(value) in map(_identity, allowed):
         return value
     if repair and isinstance(value, str):
-        alike = {word for word in allowed if isinstance(word, str) and word.casefold() == value.casefold()}
+        said = normalize("NFC", value).casefold()
+        alike = {
+            word for word in allowed if isinstance(word, str) and normalize("NFC", word).casefold() == said
+        }
         if len(alike) == 1:
             return alike.pop()
     if repair:

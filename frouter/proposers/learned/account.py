@@ -44,7 +44,9 @@ class Account:
         self._is_seen = [pair in own.counts or pair in self._usual.commands.counts for pair in reading.pairs]
         self._is_common = [language.is_common(word, self._speech) for word in self._speech.words]
         self._idle = {
-            at for at, word in enumerate(self._speech.words) if language.is_idle(word, self._speech)
+            at
+            for at, word in enumerate(self._speech.words)
+            if language.is_idle(word, self._speech, own.answers)
         }
         for at, token in enumerate(reading.tokens):
             if any(
@@ -54,6 +56,7 @@ class Account:
                     at and self._is_common[at - 1] and reading.tokens[at - 1] not in self._usual.keys
                 )
                 self._idle.update(range(at - has_article, at + 1))
+        self._has_verb_first = language.begins_command(reading.words, 0, self._speech.language)
         self.answers = own.answers
         self._is_asked = own.answers and (self._speech.asks or self._speech.has("question"))
         self.is_open = any(
@@ -108,7 +111,10 @@ class Account:
         if reading.sentence.words[at] == NUMBER and reading.words[at] != RARE:
             is_placed = self._is_own[at] and (self._is_own[at + 1] or reading.is_value(at) and is_last)
             return None if is_placed else Flaw.NUMBER
-        if reading.is_value(at) or at in self._idle:
+        if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
+            is_astray = self._is_common[at] and reading.words[at] != RARE and not any(sides)
+            return Flaw.MISPLACED if is_astray else None
+        if at in self._idle:
             return None
         if not uses and token not in usual.filler:
             if not self.answers or token in usual.keys:
@@ -116,7 +122,13 @@ class Account:
             if stem(token) in self._own.counts:
                 return None
             is_name = at == 0 and reading.sentence.gaps[1].strip() in (",", ".", "，")
-            return Flaw.ASIDE if (self._is_asked or is_name) and not self.is_open else Flaw.NEW
+            before = reading.tokens[at - 1] if at else ""
+            may_be_value = any(
+                self._own.counts.get(f"{before} <{name}>", 0) >= 3 for name in reading.parameters
+            )
+            return (
+                Flaw.ASIDE if (self._is_asked or is_name) and not (self.is_open or may_be_value) else Flaw.NEW
+            )
         if self._is_asked or uses >= 3:
             return None
         if usual.is_talk(token):
@@ -127,13 +139,16 @@ class Account:
     def _of_value(self, name: str, parameter: Parameter) -> Iterator[Finding]:
         command, words = self._reading.command, self._reading.words
         label, arguments = command.label(name), command.call.arguments
-        # "Raise" hints at "up", but not in "raise it to 50".
-        is_set_to = parameter.names.get(NUMBER) == label and any(
-            f"{w} {NUMBER}" in pairs(words) for w in words if w in self._filler
-        )
+        small = {word for word in words if word in self._filler and self._usual.talk.counts.get(word, 0) >= 3}
+        # "Raise" means "up" in "raise the volume 10", but not in "raise it to 50".
+        is_set = parameter.names.get(NUMBER) == label
+        is_set_to = is_set and any(f"{word} {NUMBER}" in pairs(words) for word in small)
         for at, word in enumerate(words):
-            is_neutral = is_set_to or word in self._filler or at in self._idle
-            if parameter.names.get(word, label if is_neutral else parameter.hints.get(word, label)) != label:
+            may_mean = not (is_set_to or word in small or at in self._idle)
+            hints_away = (
+                parameter.hints.get(word, label) != label or is_set and parameter.points_away(word, label)
+            )
+            if parameter.names.get(word, label) != label or may_mean and hints_away:
                 yield Flaw.CONFLICT, at
         yield from ((Flaw.CONFLICT, at) for at in parameter.fragments(words))
         if any(need not in arguments for need in self._profile.needs.get(f"{name}={label}", ())):
@@ -173,6 +188,10 @@ class Account:
                 yield Flaw.ODD, at
             elif self.answers and not self._is_asked and self._idle.isdisjoint((at - 1, at)):
                 yield Flaw.ODD, at  # "Set my alarm" has only the words of "is my alarm set".
+        has_subject = self._is_common[0] and not (self._has_verb_first or 0 in self._idle or self._is_asked)
+        is_usual = self._is_own[1] or self._usual.commands.counts.get(reading.pairs[1], 0) >= 3
+        if has_subject and reading.pairs[0] in self._usual.talk.counts and not is_usual:
+            yield Flaw.MISPLACED, 0  # "I set a timer", unlike "I want a timer".
         if not any(map(set(reading.tokens).issuperset, self._profile.gists)):
             if not self._gist() or len(self._gist()) + len(reading.command.call.arguments) < 2:
                 yield Flaw.UNLIKE if self.answers else Flaw.VALUE, None

@@ -8,8 +8,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
-from sys import intern
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 NOTHING = ""
 """The label that is on every shortlist."""
@@ -59,9 +58,11 @@ class Classifier(NamedTuple):
 
 
 def train(given: Iterable[Sample], pause: Pause, priors: Mapping[str, Weights] = {}) -> Classifier:
+    share = sharer()
     samples = [
-        Sample(label, tuple(map(intern, clues)), tuple(map(intern, rest))) for label, clues, rest in given
+        Sample(label, tuple(map(share, clues)), tuple(map(share, rest))) for label, clues, rest in given
     ]
+    del share
     weights: dict[str, Weights] = {NOTHING: {}} | {sample.label: {} for sample in samples}
     classifier = Classifier(weights, dict(_pointers(samples, pause)))
     for clue, pointed in classifier.pointers.items():
@@ -103,6 +104,12 @@ def passes(
             yield sample, _STEP / (1 + done / 3), some
 
 
+def sharer() -> Callable[[Any], Any]:
+    """Gives one object for all that are equal, which halves the memory."""
+    seen: dict[Any, Any] = {}
+    return lambda value: seen.setdefault(value, value)
+
+
 def score(weights: Weights, features: Iterable[str]) -> float:
     return sum(map(weights.get, features, repeat(0.0)))
 
@@ -115,12 +122,13 @@ def softmax(scores: Sequence[float]) -> list[float]:
 
 
 def correct(weights: Weights, features: Iterable[str], error: float, step: float) -> None:
-    for feature in features if abs(error) > 0.01 else ():
+    for feature in features if abs(error) > 0.02 else ():
         weights[feature] = weights.get(feature, 0.0) - error * step
 
 
 def trimmed(weights: Weights) -> Weights:
-    return {feature: round(weight, 2) for feature, weight in weights.items() if abs(weight) > 0.05}
+    share = sharer()
+    return {feature: share(round(weight, 2)) for feature, weight in weights.items() if abs(weight) > 0.08}
 
 
 def _pointers(samples: Sequence[Sample], pause: Pause) -> Iterator[tuple[str, Weights]]:
@@ -130,11 +138,13 @@ def _pointers(samples: Sequence[Sample], pause: Pause) -> Iterator[tuple[str, We
         pause()
         for clue in clues:
             rates[clue][label] += 1 / sizes[label]
+    alike: dict[object, Weights] = {}
     for clue, rate in rates.items():
         pause()
         total = sum(rate.values()) + 0.02  # A clue that was met once says less than one that is usual.
         if best := [label for label in _ranked(rate) if label != NOTHING][:_LABELS_PER_CLUE]:
-            yield clue, {label: round(rate[label] / total, 3) for label in best}
+            pointed = {label: round(rate[label] / total, 2) for label in best}
+            yield clue, alike.setdefault(tuple(pointed.items()), pointed)
 
 
 def _shortlist(votes: Weights) -> list[str]:

@@ -68,15 +68,14 @@ def read_examples(path: Path) -> list[Example]:
 
 
 def load_examples(path: Path) -> list[Example]:
-    """In little memory: equal calls are shared, and other keys are dropped. The file may be absent."""
-    shared: dict[str, tuple[Call, ...]] = {}
-    examples = (
-        parse_example(line, place) for place, line in (read_json_lines(path) if lexists(path) else ())
-    )
-    return [
-        Example(say, shared.setdefault(dump(calls), calls), place, is_owners=is_owners)
-        for say, calls, place, _, is_owners in examples
-    ]
+    """To save memory, lines with equal calls share those of the first, and its place. It may be absent."""
+    firsts: dict[str, Example] = {}
+    examples = []
+    for place, line in read_json_lines(path) if lexists(path) else ():
+        example = parse_example(line, place)
+        first = firsts.setdefault(dump(example.calls), example)
+        examples.append(Example(example.say, first.calls, first.place, is_owners=example.is_owners))
+    return examples
 
 
 def parse_example(line: Any, place: str) -> Example:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from sys import intern
 
 from frouter.language import Language
 from frouter.proposers.learned import classifier, parameters
@@ -14,7 +13,8 @@ from frouter.proposers.learned.parameters import Command, Parameter
 from frouter.proposers.learned.sentence import LONGEST_COMMAND, RARE, Sentence, clues, masked
 from frouter.proposers.learned.vocabulary import Background, Profile, Reading, Vocabulary
 from frouter.proposers.phrases.samples import samples
-from frouter.text import digest
+from frouter.text import digest, dump
+from frouter.tools.schema import conform
 from frouter.tools.tool import Tool
 
 _USUAL = 5
@@ -26,16 +26,21 @@ def learn(
     """The examples must fit the tools. Those with several calls teach nothing."""
     schemas = {name: parameters.declared(tool) for name, tool in tools.items()}
     examples = list(examples)
-    groups: dict[str, list[Example]] = defaultdict(list)
+    groups: dict[str, list[tuple[str, Call]]] = defaultdict(list)
     for example in [*examples, *_phrases(tools)] if examples else ():
+        pause()
         if len(example.calls) < 2:
-            groups[example.calls[0].name if example.calls else NOTHING].append(example)
+            name, arguments = example.calls[0] if example.calls else (NOTHING, {})
+            mended = conform(arguments, tools[name].parameters) if name else arguments
+            groups[name].append(
+                (example.say, Call(name, arguments if dump(mended) == dump(arguments) else mended))
+            )
 
     def read(names: Iterable[str], known: Mapping[str, int]) -> Iterator[Command]:
         """Afresh each time, since all the readings together would take more memory than the matcher."""
-        for say, calls, *_ in (example for name in names for example in groups.get(name, ())):
+        for say, call in (example for name in names for example in groups.get(name, ())):
             pause()
-            speech, call = language.read(say), calls[0] if calls else Call(NOTHING, {})
+            speech = language.read(say)
             if 0 < len(speech.words) <= LONGEST_COMMAND:
                 copies = parameters.copies(speech, call.arguments, schemas.get(call.name, {}))
                 yield Command(Sentence(speech, known), call, copies)
@@ -55,7 +60,9 @@ def learn(
         for name_and_kind in own.items():
             pools[name_and_kind].append(tool)
     learnt = {
-        kind: parameters.learn(name, partial(read, pool, known), known, pause)
+        kind: parameters.learn(
+            name, schemas[pool[0]][name].get("enum", ()), partial(read, pool, known), known, pause
+        )
         for (name, kind), pool in pools.items()
     }
     profiles = {tool: _profile(list(read([tool], known)), own, learnt) for tool, own in kinds.items()}
@@ -104,9 +111,7 @@ def _profile(commands: Sequence[Command], kinds: dict[str, str], learnt: Mapping
     for command in commands:
         moods[any(choice in asked for choice in command.choices())].append(Reading(command, wanted))
     vocabularies = [Vocabulary.of(moods[answers], answers) for answers in (False, True)]
-    gists = [
-        ["?" * answers, *map(intern, each.tokens)] for answers in (False, True) for each in moods[answers]
-    ]
+    gists = [["?" * answers, *each.tokens] for answers in (False, True) for each in moods[answers]]
     copied = [name for name, parameter in wanted.items() if parameter.finder]
     needs = {
         choice: [name for name in copied if all(name in c.call.arguments for c in group)]

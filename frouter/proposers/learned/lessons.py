@@ -25,12 +25,15 @@ class Lessons:
 
     def all(self, tools: Mapping[str, Tool]) -> list[Example]:
         """A decline holds only for the tools that were on offer then."""
-        offered, saved = digest(sorted(tools)), filter(None, map(self.store.peek, sorted(self.store.names())))
-        return [
-            Example(each["say"], tuple(Call(*call) for call in each["calls"]), is_owners=False)
-            for each in saved
-            if each["calls"] or each["tools"] == offered
-        ]
+        offered, lessons = digest(sorted(tools)), []
+        for name in self.store.names():
+            if (saved := self.store.peek(name)) and (saved["calls"] or saved["tools"] == offered):
+                lessons.append(
+                    Example(saved["say"], tuple(Call(*call) for call in saved["calls"]), is_owners=False)
+                )
+                if saved["calls"]:
+                    self.store.get(name)  # So that the many declines make room first.
+        return sorted(lessons, key=lambda lesson: lesson.say)
 
 
 def lesson_of(task: Task) -> tuple[Call, ...] | None:

@@ -125,29 +125,29 @@ class Matcher:
         copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name]))
         command = Command(sentence, Call(name, arguments), copies)
         account, words = self._account(command), command.words()
-        agrees, is_open = next(iter(chances), None) == name and none < 0.98, account.is_open
-        for key, parameter in self._parameters(name).items():
-            label = command.label(key)
-            if label and parameter.is_listed and not parameter.supports(words, label):
-                own_label, chance = parameter.choose(command, key)
-                agrees, is_open = (
-                    agrees and (own_label == label or chance < 0.9),
-                    is_open or parameter.is_named,
+        agrees = none < 0.98 and chances.get(name, 0) > max(chances.values(), default=1) / 3
+        wanted = [(each, command.label(key)) for key, each in self._parameters(name).items()]
+        unsaid = [(each, label) for each, label in wanted if not each.supports(words, label)]
+        is_open = account.is_open or any(label and each.is_listed and each.is_named for each, label in unsaid)
+        usual = self.model.backgrounds[True]
+
+        def matters(flaw: Flaw, at: int) -> bool:
+            word = words[at]
+            if flaw is Flaw.CONFLICT:
+                return any(word in each.names for each, _ in wanted) or any(
+                    word in each.hints for each, _ in unsaid
                 )
-        usual, leftover = self.model.backgrounds[True], list[Finding]()
-        for flaw, at in account.findings():
-            if at is None:
-                continue
-            # A word from elsewhere in the examples has a meaning of its own. A new one may name a value.
-            is_known = (
-                words[at] in usual.keys or usual.talk.rate(words[at]) and not usual.commands.rate(words[at])
-            )
-            if flaw in (Flaw.NEW, Flaw.MISPLACED):
-                is_verb = at == 0 and account.has_article(1)
-                matters = (is_open and not is_verb or is_known) and self._is_content(speech.words[at], speech)
-            else:
-                matters = flaw in (Flaw.CUE, Flaw.CONFLICT) or flaw is Flaw.NUMBER and words[at] != NUMBER
-            leftover += [(flaw, at)] if matters else []
+            if flaw in (Flaw.NEW, Flaw.MISPLACED) and self._is_content(speech.words[at], speech):
+                # A word from elsewhere in the examples has a meaning of its own. A new one may name a value.
+                is_known = (
+                    word in usual.keys or word in usual.talk.counts and word not in usual.commands.counts
+                )
+                return is_known or is_open and not (at == 0 and account.has_article(1))
+            return flaw is Flaw.CUE or flaw is Flaw.NUMBER and word != NUMBER
+
+        leftover: list[Finding] = [
+            (flaw, at) for flaw, at in account.findings() if at is not None and matters(flaw, at)
+        ]
         return Judgement(agrees, _as_typed(speech, leftover))
 
     def _chances(self, sentence: Sentence) -> tuple[Weights, Weights]:

@@ -65,7 +65,10 @@ class Parameter(NamedTuple):
 
     def choose(self, command: Command, name: str) -> tuple[str, float]:
         _, words, features = _sample(command, name, self.noun, self.names, bool(self.finder))
-        return next(iter(self.chooser.chances(features, self.chooser.votes(words)).items()))
+        label, chance = next(iter(self.chooser.chances(features, self.chooser.votes(words)).items()))
+        if self.is_named and not any(map(self.hints.get, words)):
+            return next(filter(None, map(self.names.get, words)), NOTHING), 1.0
+        return label, chance
 
     @property
     def is_listed(self) -> bool:
@@ -78,6 +81,11 @@ class Parameter(NamedTuple):
 
     def supports(self, words: Sequence[str], label: str) -> bool:
         return bool(self.saying(words, label)) or label in map(self.hints.get, words)
+
+    def points_away(self, word: str, label: str) -> bool:
+        return any(
+            other != label and pull > 0.35 for other, pull in self.chooser.pointers.get(word, {}).items()
+        )
 
     def fragments(self, words: Sequence[str]) -> Iterator[int]:
         """Where only a part of a value's name stands."""
@@ -131,8 +139,13 @@ def spelling(value: Any) -> list[str]:
 
 
 def learn(
-    name: str, commands: Callable[[], Iterable[Command]], known: Mapping[str, int], pause: Pause
+    name: str,
+    listed: Sequence[Any],
+    commands: Callable[[], Iterable[Command]],
+    known: Mapping[str, int],
+    pause: Pause,
 ) -> Parameter:
+    """A listed value that no example has is known by its spelling alone."""
     labelled, copied = [], []
     for command in commands():
         labelled.append((command.label(name), command.words()))
@@ -140,6 +153,8 @@ def learn(
             copied.append((command.call.arguments[name], command.sentence.words[run.start : run.stop]))
     numeric = all(is_number(value) for value, _ in copied)
     inside = Counter(word for _, words in copied for word in words)
+    taught = dict(labelled)
+    labelled += [(label, spelling(label)) for label in map(dump, listed) if label not in taught]
     noun = "" if any(label in ("true", "false") for label, _ in labelled) else name
     labelled_words = [
         (label, [word for word in words if word not in (RARE, noun)]) for label, words in labelled
@@ -160,7 +175,7 @@ def learn(
         (spans.scene(sentence, call.name, numeric), found.get(name, spans.NOWHERE))
         for sentence, call, found in (commands() if copied else ())
     )
-    finder = spans.train([each for each in scenes if each[0].runs], pause)
+    finder = spans.train(scenes, pause)
     chooser = classifier.train(samples, pause, priors)
     return Parameter(chooser, finder, numeric, dict(inside), names, phrases, hints, noun, is_named)
 

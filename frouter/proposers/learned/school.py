@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,9 +77,8 @@ class School:
     def forget(self) -> int:
         with self._lock:
             count = self._lessons.store.clear()
-            if self.remembered.lines:
+            if self._course and self.remembered.lines:
                 self.matcher, self.remembered = None, Index()
-            if self._course:
                 self.begin(self._course._replace())
             return count
 
@@ -136,7 +135,8 @@ class School:
         if not (saved or self.matcher) and (older := self._load(of_examples, shapes, pause)):
             with self._while_current(course):  # It lacks only the latest lessons, so it serves meanwhile.
                 self.matcher = Matcher(older, tools, language)
-        model = saved or learn(tools, [*lessons, *fitting(examples, tools)[0]], language, pause).model
+        lines = () if saved else list(Index([*lessons, *fitting(examples, tools)[0]]).lines.values())
+        model = saved or learn(tools, lines, language, pause).model
         if self._saves and model.profiles and not saved:  # First, since `ask` ends once it has a matcher.
             self._save(course, [key, shapes], model)
         with self._while_current(course):
@@ -155,7 +155,7 @@ class School:
         ):
             saved_key, saved_shapes = json.loads(file.readline())
             if saved_key.startswith(key) and shapes.items() <= saved_shapes.items():
-                return Model.from_json(json.loads(file.read(), object_hook=pausing))
+                return Model.from_json(json.loads(file.read(), object_hook=pausing, parse_float=cache(float)))
         return None
 
     def _save(self, course: Course, heading: object, model: Model) -> None:

@@ -4,11 +4,20 @@ Every run of words competes with every other, and with "nowhere". A run is score
 it and after it.
 """
 
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from sys import intern
 from typing import NamedTuple
 
-from frouter.proposers.learned.classifier import Pause, Weights, correct, passes, score, softmax, trimmed
+from frouter.proposers.learned.classifier import (
+    Pause,
+    Weights,
+    correct,
+    passes,
+    score,
+    sharer,
+    softmax,
+    trimmed,
+)
 from frouter.proposers.learned.sentence import NUMBER, RARE, Sentence
 
 NOWHERE = range(0)
@@ -20,9 +29,9 @@ class Scene(NamedTuple):
     """A sentence as one parameter of one tool sees it."""
 
     runs: list[range]
-    starts: list[list[str]]
-    insides: list[list[str]]
-    ends: list[list[str]]
+    starts: Sequence[Sequence[str]]
+    insides: Sequence[Sequence[str]]
+    ends: Sequence[Sequence[str]]
 
 
 def scene(sentence: Sentence, tool: str, numeric: bool) -> Scene:
@@ -36,7 +45,7 @@ def scene(sentence: Sentence, tool: str, numeric: bool) -> Scene:
     shapes = ["^", *(_shape(speech.text[word.start]) for word in speech.words), "$"]
     around = ["^", "^", *forms, "$", "$"]
     cued = {at for cue in speech.cues for at in cue.words}
-    seen = Scene(runs, [], [], [])
+    starts, insides, ends = [], [], []
     for at in range(len(forms)):
         far_left, left, word, right, far_right = around[at : at + 5]
         before, shape, after = shapes[at : at + 3]
@@ -48,10 +57,10 @@ def scene(sentence: Sentence, tool: str, numeric: bool) -> Scene:
             f"]|{gaps[at + 1]}",
             f"{shape}]~{after}",
         ]
-        seen.starts.append([tool, *map(intern, lefts), f"[{word}"])
-        seen.insides.append([f"={word}", f"{tool}={word}", f"~{shape}{word == RARE}", f"!{at in cued}"])
-        seen.ends.append([*map(intern, rights), f"{word}]"])
-    return seen
+        starts.append([tool, *lefts, f"[{word}"])
+        insides.append([f"={word}", f"{tool}={word}", f"~{shape}{word == RARE}", f"!{at in cued}"])
+        ends.append([*rights, f"{word}]"])
+    return Scene(runs, starts, insides, ends)
 
 
 def _shape(letter: str) -> str:
@@ -63,7 +72,11 @@ def find(weights: Weights, seen: Scene) -> tuple[range, float]:
     return max(zip([NOWHERE, *seen.runs], _chances(weights, seen), strict=True), key=lambda pair: pair[1])
 
 
-def train(samples: list[tuple[Scene, range]], pause: Pause) -> Weights:
+def train(given: Iterable[tuple[Scene, range]], pause: Pause) -> Weights:
+    share, samples = sharer(), []
+    for (runs, *roles), answer in (sample for sample in given if sample[0].runs):
+        shared = ([tuple(map(share, features)) for features in role] for role in roles)
+        samples.append((Scene(list(map(share, runs)), *shared), answer))
     weights: Weights = {}
     for (whole, answer), step, some in passes(samples, pause):
         seen = Scene(whole.runs, *([some(features) for features in role] for role in whole[1:]))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from sys import intern
 from typing import NamedTuple
 
 from frouter.language import Cue
@@ -49,7 +48,7 @@ class Vocabulary(NamedTuple):
             found += [f"!{cue.kind}" for cue in reading.cues]
             found += [f"|{mark}" for gap in reading.sentence.gaps for mark in gap.strip()]
             found += [f"?{tokens[0]}"] * (speech.asks and not speech.is_polite)
-            counts.update(dict.fromkeys(map(intern, found), 1))
+            counts.update(dict.fromkeys(found, 1))
         return cls(answers, counts.pop("", 1), dict(counts))
 
     def rate(self, token: str) -> float:
