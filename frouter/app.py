@@ -24,13 +24,15 @@ from frouter.routing.exchange import Exchange
 from frouter.routing.router import Past, Router
 from frouter.state.key_file import GeneratedKey
 from frouter.state.logs import Logs, RequestRecord
-from frouter.state.store import HISTORY, LEARNED, ROUTES, SESSIONS, Store
+from frouter.state.store import CHAINS, HISTORY, LEARNED, ROUTES, SESSIONS, Store
 from frouter.text import digest
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
 from frouter.tools.replies import check_template
 from frouter.tools.tool import Tool
 from frouter.version import VERSION
+
+MAX_CHAINS = 500
 
 
 class Lasting:
@@ -41,6 +43,7 @@ class Lasting:
         self.past = Past(config.state_dir, self.logs.warn)
         self.routes = Store(config.state_dir / ROUTES, config.route_memory.max_entries, self.logs.warn)
         self.school = School(config.state_dir, self.logs.warn, saves=logs is None)
+        self.chains = Store(config.state_dir / CHAINS, MAX_CHAINS, self.logs.warn)
         self.processes = Processes()
 
     def forget(self, kinds: Collection[str]) -> dict[str, int]:
@@ -48,6 +51,7 @@ class Lasting:
         clear = {
             ROUTES: self.routes.clear,
             LEARNED: self.school.forget,
+            CHAINS: self.chains.clear,
             SESSIONS: self.past.sessions.clear,
             HISTORY: self.past.history.store.clear,
         }
@@ -62,7 +66,7 @@ class App:
         self.logs, self.past = lasting.logs, lasting.past
         self.keys = Keys.of(config, generated.value if generated else "")
         self.language = Language(config.ignore_words, config.yes_words)
-        self.upstreams = Upstreams(config.upstreams, config.upstream_timeout_s, self.logs.warn)
+        self.upstreams = Upstreams(config, self.logs.warn)
         self._second_opinion = SecondOpinion(config, self.logs.warn)
         remedy = f'Set "upstream" (base_url, model, api_key) in {config.file.name}.'
         self.no_upstream = f"The tools gave no full answer, and there is no upstream model. {remedy}"

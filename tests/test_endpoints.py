@@ -12,7 +12,7 @@ def test_health_models_and_wrong_turns(box):
     models = box.get("/v1/models").json()["data"]
     assert [model["id"] for model in models] == ["function-router", "upstream"]
     assert box.get("/v1/models/function-router").json() == models[0]
-    for path, status in {"/v1/models/other": 404, "/v1/embeddings": 404, "/v1/chat/completions": 405}.items():
+    for path, status in {"/v1/models/other": 404, "/v1/files": 404, "/v1/chat/completions": 405}.items():
         response = box.get(path)
         assert (response.status_code, set(response.json()["error"])) == (
             status,

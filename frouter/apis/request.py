@@ -38,6 +38,10 @@ class ApiRequest:
         self.messages = messages
         self.is_streamed = body.get("stream") is True
         self.model = model if isinstance(model := body.get("model"), str) else ROUTER_MODEL
+        self.instructions = ""
+        """A system prompt that is not among the messages."""
+        self.conversation: object = None
+        self.person = body.get("user")
         self._position, self._is_last = self._find_current()
 
     def answer(self, text: str, usage: Usage) -> bytes:
@@ -70,7 +74,7 @@ class ApiRequest:
             asked = map(markers.retried, [text.strip(), *(said for role, said in history if role == "user")])
             about = next((said for said in asked if said is not None), None)
         session_id = self._session_id(headers)
-        is_shared = session_id == str(self.body.get("user")).strip()
+        is_shared = session_id == str(self.person).strip()
         return Turn(text, caller, session_id, history, kind, skip, about, is_shared)
 
     def blank(self, without_private: Callable[[str], str]) -> None:
@@ -124,7 +128,10 @@ class ApiRequest:
         places = {
             Place.CURRENT: [text.lstrip()],
             Place.UNANSWERED: texts(self.messages[position::-1][:_MARKED_MESSAGES], ["user"]),
-            Place.SYSTEM: texts(self.messages[: min(position, _MARKED_MESSAGES)], _SYSTEM_ROLES),
+            Place.SYSTEM: [
+                self.instructions.lstrip(),
+                *texts(self.messages[:_MARKED_MESSAGES], _SYSTEM_ROLES),
+            ],
         }
         for marker in markers.MARKERS:
             for candidate in places[marker.place]:
@@ -156,7 +163,7 @@ class ApiRequest:
             map(headers.get, markers.SESSION_HEADERS),
             map(self.body.get, markers.SESSION_FIELDS),
             map(metadata.get, markers.SESSION_FIELDS) if isinstance(metadata, dict) else (),
-            [self.body.get("user")],
+            [self.conversation, self.person],
         )
         found = next((str(c).strip() for c in candidates if type(c) in (str, int) and str(c).strip()), None)
         return digest(found) if found and len(found) > _MAX_ID_CHARS else found

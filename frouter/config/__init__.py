@@ -146,6 +146,7 @@ class Config:
     routing: Model | None = setting(optional(block(Model)), None)
     upstream: Model | None = setting(optional(block(Model)), None)
     upstream_fallbacks: tuple[Model, ...] = setting(list_of(block(Model)), ())
+    upstream_models: tuple[str, ...] = setting(list_of(words), ())
     routing_timeout_s: float = setting(seconds, 10.0)
     upstream_timeout_s: float = setting(seconds, 600.0)
 

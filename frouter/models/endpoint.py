@@ -10,9 +10,9 @@ from frouter.text import as_text, dig
 _PATH = "/chat/completions"
 
 
-def connect(model: Model) -> Transport:
+def connect(model: Model, path: str = _PATH) -> Transport:
     base = urlsplit(model.base_url)
-    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
+    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + path).geturl()
     key = {"Authorization": f"Bearer {model.api_key}"} if model.api_key else {}
     return Transport(url, {**key, **model.headers})
 
@@ -20,7 +20,7 @@ def connect(model: Model) -> Transport:
 def complaint_in(body: Any) -> str | None:
     """The message of an error body or event, in the shapes that providers use. Some come with status 200."""
     body = body[0] if isinstance(body, list) and body else body
-    error = dig(body, "error") or (body if dig(body, "object") == "error" else None)
+    error = dig(body, "error") or (body if "error" in (dig(body, "object"), dig(body, "type")) else None)
     if not error:
         return None
     return as_text(dig(error, "metadata", "raw") or dig(error, "message") or error)  # OpenRouter's is raw.

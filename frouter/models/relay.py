@@ -3,16 +3,15 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from frouter.config import Model
-from frouter.models.answers import content_text
-from frouter.models.deltas import Assembly
+from frouter.config import Config, Model
+from frouter.models.answers import as_list, content_text
 from frouter.models.endpoint import complaint_in, connect
 from frouter.net import sse
-from frouter.net.transport import Response, TransportError, read_all
+from frouter.net.transport import Response, Transport, TransportError, read_all
 from frouter.net.watch import Watch
 from frouter.text import Json, dig, parse_or_none
 
@@ -80,6 +79,12 @@ class Relayed:
         if self.is_event_stream and not self.has_ended:
             raise TransportError("the stream ended before the answer did")
 
+    def arrivals(self) -> Iterator[bytes]:
+        """The body as it comes, unread."""
+        for chunk in itertools.chain([self.first], self._rest):
+            yield chunk
+            self._watch.renew()
+
     def _whole_pieces(self, hold: Callable[[int], None]) -> Iterator[bytes]:
         """A key could not be blanked across two pieces, and half an event would hide the error after it."""
         held = b""
@@ -91,6 +96,8 @@ class Relayed:
                 end = len(held)
             elif self.is_event_stream:
                 end = held.rfind(b"\n") + 1 or held.rfind(b"\r") + 1
+                line = held.rfind(b"\n", 0, max(end - 1, 0)) + 1
+                end = line if held.startswith(b"event:", line) else end  # Its data belongs to it.
             else:
                 end = 0 if _ERROR.search(held) else len(held)
             if end:
@@ -125,29 +132,33 @@ def _is_whole_event(line: bytes) -> bool:
 def complaint_within(body: bytes, is_event_stream: bool) -> str | None:
     if not _ERROR.search(body):
         return None
-    parts = sse.read_events([body]) if is_event_stream else [body]
-    return next(filter(None, (complaint_in(parse_or_none(part)) for part in parts)), None)
+    values = map(parse_or_none, sse.read_events([body]) if is_event_stream else [body])
+    return next(filter(None, (complaint_in(dig(value, "response") or value) for value in values)), None)
 
 
 def words_in(body: bytes, is_event_stream: bool) -> str:
-    if not is_event_stream:
-        return content_text(dig(parse_or_none(body), "choices", 0, "message", "content"))
-    assembly = Assembly()
-    for data in sse.read_events([body]):
-        assembly.add(parse_or_none(data))
-    return assembly.text
+    """Of an answer in either API."""
+    words: list[Any] = []
+    for value in map(parse_or_none, sse.read_events([body]) if is_event_stream else [body]):
+        message = dig(value, "choices", 0, "delta" if is_event_stream else "message")
+        words.append(content_text(dig(message, "content")))
+        words.append(dig(value, "type") == "response.output_text.delta" and value.get("delta"))
+        words += [dig(item, "content", 0, "text") for item in as_list(dig(value, "output"))]
+    return "".join(text for text in words if isinstance(text, str))
 
 
 class Upstreams:
     """The upstream and its fallbacks."""
 
-    def __init__(self, models: Sequence[Model], timeout_s: float, warn: Callable[[str], None]) -> None:
-        self._servers = [(model, connect(model)) for model in models]
-        self._timeout_s = timeout_s
+    def __init__(self, config: Config, warn: Callable[[str], None]) -> None:
+        self._models = config.upstreams
+        self._own_names = config.upstream_models
+        self._timeout_s = config.upstream_timeout_s
         self._warn = warn
+        self._transports: dict[tuple[Model, str], Transport] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._servers)
+        return bool(self._models)
 
     @contextmanager
     def open(
@@ -159,16 +170,19 @@ class Upstreams:
         hung: Container[Model] = (),
     ) -> Iterator[Relayed]:
         """The first answer that is not a failure, or else the last server's answer or `TransportError`."""
-        passed_on = {name: value for name, value in headers.items() if name in REQUEST_HEADERS}
-        servers = [(model, transport) for model, transport in self._servers if model not in hung]
-        if not servers:
+        models = [model for model in self._models if model not in hung]
+        if not models:
             raise TransportError("no answer came in time", timed_out=True)
-        for number, (model, transport) in enumerate(servers, 1):
-            is_last = number == len(servers)
-            watch = Watch(self._timeout_s, gone)
+        for model in models:
+            is_last = model is models[-1]
+            is_listed = model is self._models[0] and body.get("model") in self._own_names
+            name = body["model"] if is_listed else model.model
+            transport, watch = self._transport(model, dialect.path), Watch(self._timeout_s, gone)
             with ExitStack() as stack:
                 try:
-                    response = stack.enter_context(transport.send([_written(body, model)], watch, passed_on))
+                    response = stack.enter_context(
+                        transport.send([_written(body, name, model.extra_body)], watch, _passed_on(headers))
+                    )
                     if not is_last and (response.status == 429 or response.status >= 500):
                         raise TransportError(f"HTTP {response.status}")
                     relayed = Relayed(response, watch, dialect)
@@ -180,14 +194,36 @@ class Upstreams:
                 yield relayed
                 return
 
+    @contextmanager
+    def upload(
+        self,
+        path: str,
+        body: Iterator[bytes],
+        length: int | None,
+        headers: Mapping[str, str],
+        gone: Callable[[], bool],
+    ) -> Iterator[Relayed]:
+        """To the first upstream alone, since a body that is not held cannot be sent twice."""
+        watch, passed_on = Watch(self._timeout_s, gone), _passed_on(headers, "content-type")
+        with self._transport(self._models[0], path).send(body, watch, passed_on, length=length) as response:
+            yield Relayed(response, watch, CHAT)
+
     def close(self) -> None:
-        for _, transport in self._servers:
+        for transport in list(self._transports.values()):
             transport.close()
 
+    def _transport(self, model: Model, path: str) -> Transport:
+        return self._transports.get((model, path)) or self._transports.setdefault(
+            (model, path), connect(model, path)
+        )
 
-def _written(body: Json, model: Model) -> bytes:
+
+def _passed_on(headers: Mapping[str, str], *more: str) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name in REQUEST_HEADERS or name in more}
+
+
+def _written(body: Json, model: str, extra: Json) -> bytes:
     """In ASCII, since one emoji would have the whole text take four bytes a character."""
-    extra = model.extra_body
-    merged = {**body, "model": model.model, **extra}
+    merged = {**body, "model": model, **extra}
     kept = {name: value for name, value in merged.items() if value is not None or name not in extra}
     return json.dumps(kept, separators=(",", ":"), check_circular=False).encode()

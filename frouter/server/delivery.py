@@ -1,12 +1,12 @@
 """Getting the router's decision to the client: a local answer, or the upstream's."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from frouter.apis.request import JSON_TYPE, STREAM_TYPE, ApiRequest
 from frouter.app import App
-from frouter.models.relay import Relayed, complaint_within, words_in
+from frouter.models.relay import CHAT, Relayed, complaint_within, words_in
 from frouter.net.transport import TransportError
 from frouter.net.watch import HungUp
 from frouter.routing.exchange import Answer, Exchange
@@ -15,11 +15,11 @@ from frouter.routing.turn import Turn
 from frouter.server.budget import Claim
 from frouter.server.errors import HttpError, stopping
 from frouter.state.logs import RequestRecord
-from frouter.text import clip
+from frouter.text import clip, dig, parse_or_none
 
 ROUTE_HEADER = "x-function-router-route"
 HUNG_UP = 499  # nginx's status for it. It appears only in the log.
-_HELD_BYTES = 4 * 2**20
+HELD_BYTES = 4 * 2**20
 _TRANSCRIBED_BYTES = 2**20
 _CAUSE_CHARS = 500
 
@@ -37,6 +37,8 @@ class Client(Protocol):
     """Added to whatever response follows."""
 
     def read_body(self) -> bytearray: ...
+    def body_length(self) -> int | None: ...
+    def body_pieces(self) -> Iterator[bytes]: ...
     def gone(self) -> bool: ...
     def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None: ...
     def write(self, data: bytes) -> None: ...
@@ -91,7 +93,7 @@ class Delivery:
                 return self._relay(relayed)
         except TransportError as error:
             app.logs.warn(f"the upstream failed: {error}")
-            return self._fail(_upstream_failed(str(error), error.timed_out))
+            return self._fail(upstream_failed(str(error), error.timed_out))
         except HungUp:
             if self._status != HUNG_UP or not self._must_stop():
                 raise
@@ -116,23 +118,31 @@ class Delivery:
         if complaint := complaint_within(relayed.first, relayed.is_event_stream):
             self._app.logs.warn("the upstream answered 200 with an error")
             if has_acted:
-                return self._fail(_upstream_failed(complaint))
+                return self._fail(upstream_failed(complaint))
         else:
             self._accept(relayed)
         return self._relay_pieces(relayed, None if complaint or relayed.is_event_stream else relayed.length)
 
     def _relay_whole(self, relayed: Relayed) -> None:
-        body, status = relayed.read(_HELD_BYTES, self._client.claim.hold_answer), relayed.status
+        body, status = relayed.read(HELD_BYTES, self._client.claim.hold_answer), relayed.status
         if 200 <= status < 300 and not relayed.complaint and self._request.dialect.mark in body:
             self._accept(relayed)
             self._transcribe(body)
             self._send(status, relayed.headers, body)
             self._exchange.delivered = True
             return
+        self._exchange.why = "upstream-error"
         if status < 400:
             self._app.logs.warn(f"the upstream sent HTTP {status} and no answer; run `frouterd check`")
-        if self._forward.summary:
-            self._fail(_upstream_failed(f"HTTP {status} {relayed.complaint or ''}".strip()))
+        cause, path = f"HTTP {status} {relayed.complaint or ''}".strip(), self._request.dialect.path
+        is_specific = (
+            isinstance(dig(parse_or_none(body), "error", "code"), str) or "response" in cause.lower()
+        )
+        if status in (404, 405, 501) and path != CHAT.path and not is_specific:
+            told = f"The upstream does not seem to have {path} ({clip(cause, _CAUSE_CHARS)})."
+            self._fail(HttpError(status, "upstream-failed", f"{told} Use Chat Completions."))
+        elif self._forward.summary:
+            self._fail(upstream_failed(cause))
         else:
             self._send(status, relayed.headers, self._app.keys.redact_bytes(body))
 
@@ -146,7 +156,7 @@ class Delivery:
                 self._transcribe(piece)
         except TransportError as error:
             self._app.logs.warn(f"the upstream's answer was cut: {error}")
-            return self._cut(relayed, "upstream-cut", _upstream_failed(str(error)))
+            return self._cut(relayed, "upstream-cut", upstream_failed(str(error)))
         except HungUp:
             if not relayed.has_ended:  # Many clients leave at the last event, and have lost nothing.
                 if not self._must_stop():
@@ -176,9 +186,8 @@ class Delivery:
             self._transcribed += piece
 
     def _fail(self, error: HttpError) -> None:
-        error = self._told(error)
+        error, self._exchange.why = self._told(error), error.code
         if self._forward.summary:  # Clients retry errors, and the action has happened.
-            self._exchange.why = error.code
             self._send_local(str(error))
         else:
             self._send(error.status, {"Content-Type": JSON_TYPE, **error.headers}, error.body)
@@ -208,7 +217,7 @@ class Delivery:
         self._client.start(status, {**headers, ROUTE_HEADER: self._exchange.route}, length)
 
 
-def _upstream_failed(cause: str, timed_out: bool = False) -> HttpError:
+def upstream_failed(cause: str, timed_out: bool = False) -> HttpError:
     remedy = "Try again, or run `frouterd check` on the box."
     message = f"The upstream model failed ({clip(cause, _CAUSE_CHARS)}). {remedy}"
     return HttpError(504 if timed_out else 502, "upstream-failed", message)

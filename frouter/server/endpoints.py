@@ -12,9 +12,11 @@ from urllib.parse import parse_qsl, unquote
 from frouter.apis.body import BadRequest, read_body
 from frouter.apis.chat import ChatRequest
 from frouter.apis.request import JSON_TYPE, ROUTER_MODEL, UPSTREAM_MODEL
+from frouter.apis.responses import ResponsesRequest
 from frouter.app import App
 from frouter.net.watch import HungUp
 from frouter.routing.turn import Caller
+from frouter.server import passthrough
 from frouter.server.access import Access, foreign_origin
 from frouter.server.delivery import HUNG_UP, Client, Delivery
 from frouter.server.errors import HttpError, bad_request
@@ -22,9 +24,8 @@ from frouter.server.metrics import Metrics
 from frouter.state.logs import RequestRecord
 from frouter.text import Json, encode
 
-_APIS = {api.dialect.path: api for api in (ChatRequest,)}
+_APIS = (ChatRequest.dialect.path, ResponsesRequest.dialect.path)
 _SCHEME_AND_HOST = re.compile(r"^https?://[^/]*")
-_MODELS = (ROUTER_MODEL, UPSTREAM_MODEL)
 _DEFAULT_HISTORY = 50
 
 
@@ -35,6 +36,7 @@ class Endpoints:
         self.app = app
         self.access = access
         self._metrics = metrics
+        self._models = list(dict.fromkeys([ROUTER_MODEL, UPSTREAM_MODEL, *app.config.upstream_models]))
         self._idle = threading.Condition()
         self._requests = 0
         self._retire: Callable[[], None] | None = None
@@ -68,12 +70,13 @@ class Endpoints:
         path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
         client.extra_headers = self.access.cors_headers(client.fields)
 
-        def log_unanswered(why: str, status: int) -> None:
-            if path in _APIS and client.command != "OPTIONS":
+        caller = Caller("")
+
+        def log(route: str, why: str, status: int) -> None:
+            if (path in _APIS or path in passthrough.PATHS) and client.command != "OPTIONS":
                 ms = (time.monotonic() - started) * 1000
-                self.app.logs.request(
-                    record := RequestRecord(client.address, "refused", why, (), (), 0, ms, status)
-                )
+                record = RequestRecord(client.address, route, why, (), (), 0, ms, status, caller.name)
+                self.app.logs.request(record)
                 self._metrics.count(record)
 
         try:
@@ -84,21 +87,28 @@ class Endpoints:
             caller = self.access.admit(client.address, client.fields)
             if path in _APIS:
                 return self._converse(client, caller, path, started)
+            if path in passthrough.PATHS:
+                _require(client, "POST")
+                return log("upstream", path.split("/")[1], passthrough.pass_through(self.app, client, path))
             return self._look_up(client, caller, path, query)
         except HttpError as error:
-            log_unanswered(error.code, error.status)
+            log("upstream" if error.code == "upstream-failed" else "refused", error.code, error.status)
             return refuse(client, error)
         except HungUp:
-            log_unanswered("hung-up", HUNG_UP)
+            log("refused", "hung-up", HUNG_UP)
             raise
         except Exception:
-            log_unanswered("internal-error", 500)
+            log("refused", "internal-error", 500)
             raise
 
     def _converse(self, client: Client, caller: Caller, path: str, started: float) -> None:
         _require(client, "POST")
         try:
-            request = _APIS[path](read_body(client.read_body(), client.claim.resize))
+            body = read_body(client.read_body(), client.claim.resize)
+            is_chat = path == ChatRequest.dialect.path
+            request = (
+                ChatRequest(body) if is_chat else ResponsesRequest(body, self.app.lasting.chains, caller.id)
+            )
         except BadRequest as error:
             if client.claim.is_metered:  # The thread would keep the stack that deep nesting has touched.
                 client.abort()
@@ -121,8 +131,8 @@ class Endpoints:
             _send_json(client, {"status": "waiting for the routing model"}, 503)
 
     def _look_up(self, client: Client, caller: Caller, path: str, query: str) -> None:
-        folder, _, name = path.rpartition("/")
-        if path not in ("/models", "/metrics", "/tool_history") and folder != "/models":
+        name = path.removeprefix("/models/")
+        if path not in ("/models", "/metrics", "/tool_history") and name == path:
             raise HttpError(
                 404, "not-found", "There is no such URL. Chat requests go to /v1/chat/completions."
             )
@@ -137,11 +147,11 @@ class Endpoints:
             body = self.app.keys.redact_bytes(encode({"entries": entries}))
             _send(client, 200, {"Content-Type": JSON_TYPE}, body)
         elif path == "/models":
-            _send_json(client, {"object": "list", "data": [_model(name) for name in _MODELS]})
-        elif unquote(name) in _MODELS:
+            _send_json(client, {"object": "list", "data": [_model(name) for name in self._models]})
+        elif unquote(name) in self._models:
             _send_json(client, _model(unquote(name)))
         else:
-            raise HttpError(404, "model_not_found", f"The models are {' and '.join(_MODELS)}.")
+            raise HttpError(404, "model_not_found", f"The models are {', '.join(self._models)}.")
 
 
 def refuse(client: Client, error: HttpError) -> None:

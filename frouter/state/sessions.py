@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from frouter.state.store import SESSIONS, Store
-from frouter.text import Json, clip, encode
+from frouter.state.store import SESSIONS, Store, newest
+from frouter.text import Json, clip
 
 MAX_SESSIONS = 2000
 MAX_OPENINGS = 256
@@ -17,8 +17,6 @@ MAX_CONTEXT_BYTES = 8 * 1024
 MAX_PENDING_TURNS = 20
 MAX_PENDING_BYTES = 32 * 1024
 _PENDING_REPLY_CHARS = 4000
-
-T = TypeVar("T")
 
 
 class Context(NamedTuple):
@@ -55,7 +53,7 @@ class Stored(NamedTuple):
 
     def with_pending(self, message: str, reply: str) -> "Stored":
         pending = [*self.pending, Pending(message, clip(reply, _PENDING_REPLY_CHARS), time.time())]
-        return self._replace(pending=tuple(_newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES)))
+        return self._replace(pending=tuple(newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES)))
 
 
 class SessionFiles:
@@ -102,7 +100,7 @@ class SessionFiles:
             return self.store.clear()
 
     def new_context(self, turns: Sequence[list[Json]], model: str) -> Context | None:
-        kept = _newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)
+        kept = newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)
         return Context(kept, model, self._run, time.monotonic(), time.time()) if kept else None
 
     def is_live(self, context: Context, idle_s: float, preserve: bool) -> bool:
@@ -114,13 +112,3 @@ class SessionFiles:
 
 def _from_format_1(saved: Json, written: float) -> Json:
     return {**saved, "pending": [[*turn, written] for turn in saved["pending"]], "question": None}
-
-
-def _newest(items: Sequence[T], count: int, size: int) -> list[T]:
-    kept: list[T] = []
-    for item in reversed(items[-count:]):
-        size -= len(encode(item))
-        if size < 0:
-            break
-        kept.insert(0, item)
-    return kept

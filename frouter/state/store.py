@@ -8,16 +8,30 @@ Reads go to the disk, so a file deleted by `frouterd forget` is gone for the dae
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from frouter.text import Json, dig, digest, encode, parse_or_none
 
 FORMAT = 2
-ROUTES, SESSIONS, HISTORY, LEARNED = "routes", "sessions", "history", "learned"  # The folders.
+ROUTES, LEARNED, SESSIONS, CHAINS, HISTORY = "routes", "learned", "sessions", "responses", "history"
+"""The folders."""
 
 _SUFFIX = ".json"
+
+T = TypeVar("T")
+
+
+def newest(items: Sequence[T], count: int, size: int) -> list[T]:
+    """The last few that fit in so many bytes of JSON."""
+    kept: list[T] = []
+    for item in reversed(items[-count:]):
+        size -= len(encode(item))
+        if size < 0:
+            break
+        kept.insert(0, item)
+    return kept
 
 
 def make_private_folder(folder: Path) -> None:
