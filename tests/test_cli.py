@@ -144,7 +144,10 @@ def test_init_writes_the_flags_privately_and_never_overwrites(run, tmp_path, mon
 
     path.unlink()
     (path.parent / "functions.jsonl").write_text("mine")
-    assert run("init") == (0, f"wrote {path}\nNext: frouterd check\n")
+    status, text = run("init")
+    assert (
+        status == 0 and text.startswith(f"wrote {path}\nNext: frouterd check\n") and "frouterd teach" in text
+    )
     assert (path.parent / "functions.jsonl").read_text() == "mine"
 
 

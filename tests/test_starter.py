@@ -7,7 +7,7 @@ import subprocess
 from datetime import datetime, timezone
 
 import pytest
-from harness import ROOT, ROUTE, text_of
+from harness import ROOT, ROUTE, text_of, wait_until
 
 STARTER = ROOT / "frouter" / "starter"
 SIZE = r"[\d.]+ [MG]iB"
@@ -38,6 +38,12 @@ ANSWERS = {
         "现在几点了？",
     ],
 }
+NEW_WORDINGS = [
+    ["am I running out of disk space", "is the drive almost full", "硬盘还剩多少"],
+    ["how much RAM is the router using", "how full is the memory"],
+    ["when did the box last reboot", "how many days has the server been running"],
+    ["do you know what day it is", "what month are we in"],
+]
 NOT_OURS = ["what time is it in Tokyo?", "how much memory does Chrome need?", "what is uptime?", "time"]
 
 
@@ -53,6 +59,19 @@ def test_everyday_questions_need_no_model(first_run):
             response = first_run.chat(question)
             assert re.fullmatch(answer, text_of(response)), question
             assert response.headers[ROUTE] == "phrase"
+
+
+def test_wordings_that_no_example_has_need_no_model(first_run):
+    wait_until(lambda: first_run.get("/ready").ok)
+    examples = (STARTER / "examples.jsonl").read_text(encoding="utf-8").lower()
+    for answer, questions in zip(ANSWERS, NEW_WORDINGS, strict=True):
+        for question in questions:
+            assert f'"{question.lower()}' not in examples
+            response = first_run.chat(question + "?")
+            assert re.fullmatch(answer, text_of(response)), question
+            assert response.headers[ROUTE] == "learned"
+    for question in ("is my phone running out of space?", "what time is it in Paris?", "wipe the disk"):
+        assert first_run.chat(question).headers.get(ROUTE) != "learned", question
 
 
 def test_other_questions_are_left_alone(first_run):

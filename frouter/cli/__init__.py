@@ -72,6 +72,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("add", "add a pack of ready-made tools, never overwriting", has_json=False)
     add.add_argument("pack", metavar="PACK", nargs="?", help="leave it out to list the packs")
 
+    teach = command("teach", "have the upstream write examples for new and changed tools", has_json=False)
+    teach.add_argument("tools", metavar="TOOL", nargs="*", help="default: all")
+    teach.add_argument(
+        "--language", metavar="NAME", action="append", type=typed_text, help="default: English"
+    )
+
     check = command("check", "validate the config and tools, then try each model")
     check.add_argument("--offline", action="store_true", help="call no model and start no MCP server")
 

@@ -9,6 +9,7 @@ from frouter.cli import EXIT_CONFIG, check_models, check_tools, local
 from frouter.cli.findings import Finding
 from frouter.cli.home import load_config, nearest_existing
 from frouter.cli.output import show, show_json
+from frouter.cli.teach_file import ExamplesFile
 from frouter.config import Config
 from frouter.config.userfiles import ConfigError
 
@@ -36,11 +37,14 @@ def run(options: argparse.Namespace) -> int:
 
 def _examine(app: App, offline: bool) -> Iterator[Finding]:
     yield from _settings(app.config)
-    if offline:
-        yield from check_tools.tools(app)
-        return
-    local.connect(app)
+    if not offline:
+        local.connect(app)
     yield from check_tools.tools(app)
+    if untaught := ", ".join(ExamplesFile(app.config).untaught(app.router.tools)):
+        remedy = "`frouterd teach` has the upstream write them"
+        yield Finding("warning", "examples", f"{untaught}: none, or for an older definition; {remedy}")
+    if offline:
+        return
     yield from check_tools.mcp_servers(app)
     yield from check_models.routing(app)
     yield from check_models.upstreams(app.config)

@@ -30,6 +30,7 @@ def run(options: argparse.Namespace) -> int:
     for written in write_home(path, chosen):
         show(f"wrote {written}")
     show(f"Next: {command_line('check', options)}")
+    show(f"For tools of your own, `{command_line('teach', options)}` has the upstream write examples.")
     return 0
 
 

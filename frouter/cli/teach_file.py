@@ -1,14 +1,13 @@
 """Our lines in examples.jsonl. Each names its lesson and has a seal, which an owner's edit breaks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from frouter.cli.saving import appended, contents, save
 from frouter.config import Config
-from frouter.config.userfiles import read_json_lines
 from frouter.language import Language
-from frouter.proposers.learned.examples import seal
-from frouter.text import Json, dig, digest, encode, parse_or_none
+from frouter.proposers.learned.examples import Example, read_examples, seal
+from frouter.text import Json, digest, encode, parse_or_none
 from frouter.tools.tool import Tool
 
 
@@ -23,6 +22,11 @@ class Lesson(NamedTuple):
     def line(self, say: str, calls: list[Json]) -> Json:
         line = {"say": say, "calls": calls, "taught": list(self)}
         return {**line, "seal": seal(line)}
+
+
+def teachable(tools: Mapping[str, Tool]) -> dict[str, Tool]:
+    """The builtin `sleep` is for models: nobody asks for it."""
+    return {name: tool for name, tool in tools.items() if name != "sleep" or tool.origin}
 
 
 def version_of(tool: Tool) -> str:
@@ -44,11 +48,21 @@ class ExamplesFile:
         self._path, self._like = config.examples_file, config.file
         self.language = Language(config.ignore_words, config.yes_words)
 
-    def lines(self) -> list[Any]:
-        return [line for _, line in read_json_lines(self._path)] if self._path.exists() else []
+    def examples(self) -> list[Example]:
+        return read_examples(self._path) if self._path.exists() else []
 
     def lessons(self) -> set[Lesson]:
-        return set(filter(None, map(lesson_of, self.lines())))
+        return {lesson for example in self.examples() if (lesson := lesson_of(example.line))}
+
+    def untaught(self, tools: Mapping[str, Tool]) -> list[str]:
+        """Those with no example, or with ours for another definition."""
+        called = {call.name for example in self.examples() for call in example.calls}
+        changed = {
+            old.tool
+            for old in self.lessons()
+            if old.tool in tools and old.version != version_of(tools[old.tool])
+        }
+        return [name for name in teachable(tools) if name in changed or name not in called]
 
     def add(self, lines: Sequence[Json]) -> int:
         """They replace our lines for a tool's older definition, and our near misses that are now commands."""
@@ -61,7 +75,8 @@ class ExamplesFile:
             is_now_a_command = not line["calls"] and self._words(line) in commands
             return is_now_a_command or versions.get((old.tool, old.language), old.version) != old.version
 
-        known = {self._words(line): dig(line, "calls") for line in self.lines() if not is_outdated(line)}
+        kept = (example.line for example in self.examples() if not is_outdated(example.line))
+        known = {self._words(line): line["calls"] for line in kept}
         fresh, repeats = [], {}
         for line in lines:
             if (words := self._words(line)) not in known:
@@ -81,4 +96,4 @@ class ExamplesFile:
         save(self._path, appended(kept, map(encode, added)), self._like)
 
     def _words(self, line: Any) -> tuple[str, ...]:
-        return tuple(word.folded for word in self.language.read(str(dig(line, "say"))).words)
+        return tuple(word.folded for word in self.language.read(line["say"]).words)
