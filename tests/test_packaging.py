@@ -1,5 +1,6 @@
-"""The zipapp and the wheel, used away from the checkout. Building either needs a package index."""
+"""The zipapp, the wheel and a git URL, used away from the checkout. Building each needs a package index."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,8 +12,7 @@ import pytest
 from fake_model import calls, done
 from harness import ROOT, text_of
 
-QUESTION = "how much disk space is free?"
-ANSWER = "is free on the disk"
+QUESTION = "am I running out of disk space?"  # No phrase has it, and no example.
 # Packaged apart there, and not among those that the manual has the user install.
 NOT_ON_OPENWRT = ["asyncio", "ctypes", "curses", "lzma", "multiprocessing", "sqlite3", "uuid", "xml"]
 
@@ -28,6 +28,16 @@ def build(*arguments):
 def as_new_user(home, *command, **env):
     env |= {"PATH": os.environ["PATH"], "HOME": str(home)}
     return subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, timeout=30)
+
+
+def try_out(home, *frouterd, **env):
+    home.mkdir()
+    ran = as_new_user(home, *frouterd, "ask", "--json", QUESTION, **env)
+    assert ran.returncode == 0 and "Warning" not in ran.stderr, ran.stderr
+    answer = json.loads(ran.stdout)
+    assert answer["route"] == "learned" and "is free on the disk" in answer["reply"]
+    assert QUESTION[:-1].lower() not in (home / ".function-router/examples.jsonl").read_text().lower()
+    assert "Added 5 tools" in as_new_user(home, *frouterd, "add", "openwrt", **env).stdout
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +61,7 @@ def test_the_zipapp_is_small_pure_and_keeps_the_licences(pyz):
 
 def test_the_zipapp_needs_no_site_packages(pyz, tmp_path):
     frouterd = (sys.executable, "-I", "-S", pyz)
-    ran = as_new_user(tmp_path, *frouterd, "ask", QUESTION)
-    assert ANSWER in ran.stdout, ran.stderr
-    assert "Warning" not in ran.stderr
-    assert "Added 5 tools" in as_new_user(tmp_path, *frouterd, "add", "openwrt").stdout
+    try_out(tmp_path / "home", *frouterd)
 
     (tmp_path / "bad.json").write_text("{")
     assert as_new_user(tmp_path, *frouterd, "--config", "bad.json").returncode == 78
@@ -95,15 +102,29 @@ def test_a_running_zipapp_outlives_its_file(pyz, box, routing, tmp_path, put):
     assert "buy milk" in routing.requests[-1].messages[-1]["content"]
 
 
-def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
+def as_wheel(source):
+    build("-m", "pip", "wheel", "--no-deps", "--wheel-dir", source, source)
+    return next(source.glob("*.whl"))
+
+
+def as_git_url(source):
+    if not shutil.which("git"):
+        pytest.skip("git is missing")
+    for words in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
+        assert as_new_user(source, "git", *words.split()).returncode == 0
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("offer", [as_wheel, as_git_url])
+def test_what_pip_installs_is_whole_and_answers(tmp_path, offer):
     source, site = tmp_path / "source", tmp_path / "site"
-    # A copy, since setuptools litters the folder that it builds in.
+    # A copy, since setuptools litters the folder that it builds in. A worktree's .git is a file.
     shutil.copytree(ROOT / "frouter", source / "frouter")
-    for file in filter(Path.is_file, ROOT.iterdir()):
-        shutil.copy(file, source)
-    build("-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    for file in ROOT.iterdir():
+        if file.is_file() and file.name != ".git":
+            shutil.copy(file, source)
+    build("-m", "pip", "install", "--no-deps", "--target", site, offer(source))
     shutil.rmtree(source)
-    build("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl"))
 
     # Compared directly, because an editable install of the checkout could cover for a missing module.
     def files(root):
@@ -111,5 +132,4 @@ def test_an_installed_wheel_answers_a_starter_phrase(tmp_path):
         return {file.relative_to(root) for file in found if "__pycache__" not in file.parts}
 
     assert files(site) == files(ROOT)
-    ran = as_new_user(tmp_path, site / "bin" / "frouterd", "ask", QUESTION, PYTHONPATH=str(site))
-    assert ANSWER in ran.stdout, ran.stderr
+    try_out(tmp_path / "home", site / "bin" / "frouterd", PYTHONPATH=str(site))
