@@ -134,6 +134,9 @@ def test_a_question_never_takes_the_action_of_a_tool_that_also_reports():
 
 def test_ordinary_talk_is_ruled_out_and_a_near_miss_is_not(english):
     assert all(view(english, text).no_command for text in ("why do cats purr", "who painted the Mona Lisa?"))
+    assert not any(
+        view(english, text).no_command for text in ("mach das Licht an", "打开厨房的灯", "zapal swiatlo")
+    )
     near = view(english, "do not unlock the back door")
     assert (near.no_command, near.leaning, near.stoppers) == (False, "door", ("do not",))
 

@@ -9,7 +9,7 @@ from enum import Enum
 
 from frouter.language import Cue, Language
 from frouter.language.words import BLANKS
-from frouter.proposers.learned.parameters import Parameter
+from frouter.proposers.learned.parameters import Parameter, spelling
 from frouter.proposers.learned.sentence import NUMBER, RARE, pairs, stem
 from frouter.proposers.learned.vocabulary import Background, Profile, Reading
 
@@ -112,7 +112,9 @@ class Account:
             is_placed = self._is_own[at] and (self._is_own[at + 1] or reading.is_value(at) and is_last)
             return None if is_placed else Flaw.NUMBER
         if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
-            is_astray = self._is_common[at] and reading.words[at] != RARE and not any(sides)
+            is_spelt = reading.words[at] in (RARE, *spelling(reading.command.call.arguments[token[1:-1]]))
+            is_flag = not reading.parameters[token[1:-1]].noun
+            is_astray = self._is_common[at] and not (is_spelt or all(sides) or is_flag and any(sides))
             return Flaw.MISPLACED if is_astray else None
         if at in self._idle:
             return None
@@ -139,15 +141,13 @@ class Account:
     def _of_value(self, name: str, parameter: Parameter) -> Iterator[Finding]:
         command, words = self._reading.command, self._reading.words
         label, arguments = command.label(name), command.call.arguments
-        small = {word for word in words if word in self._filler and self._usual.talk.counts.get(word, 0) >= 3}
+        small = {word for word in words if word in self._filler and self._usual.talk.rate(word) >= 0.015}
         # "Raise" means "up" in "raise the volume 10", but not in "raise it to 50".
         is_set = parameter.names.get(NUMBER) == label
         is_set_to = is_set and any(f"{word} {NUMBER}" in pairs(words) for word in small)
         for at, word in enumerate(words):
-            may_mean = not (is_set_to or word in small or at in self._idle)
-            hints_away = (
-                parameter.hints.get(word, label) != label or is_set and parameter.points_away(word, label)
-            )
+            may_mean = not (is_set_to or word in (NUMBER, *small) or at in self._idle)
+            hints_away = parameter.hints.get(word, label) != label or is_set and word not in self._usual.keys
             if parameter.names.get(word, label) != label or may_mean and hints_away:
                 yield Flaw.CONFLICT, at
         yield from ((Flaw.CONFLICT, at) for at in parameter.fragments(words))
@@ -159,18 +159,14 @@ class Account:
     def _of_text(self, run: range, parameter: Parameter) -> Iterator[Finding]:
         sentence, text = self._reading.sentence, self._speech.said(run)
         yield from ((Flaw.ODD, run.start) for at in (run.start, run.stop) if not self._is_seen[at])
-        is_cut = any(
-            sentence.gaps[at] in tuple("-_./:@")
-            for at in (run.start, run.stop)
-            if 0 < at < len(sentence.words)
-        )
-        if is_cut or all(self._is_common[run.start : run.stop]):
+        if all(self._is_common[run.start : run.stop]):
             yield from ((Flaw.TEXT, at) for at in run)
         if " " in text or not set(text).intersection("0123456789-_./:@"):  # Or it is a name that was coined.
             # After a lone verb, anything at all could follow: "ping pong", "unblock the sink".
             is_bare = len(self._gist()) < 2
             for at in (at for at in run if sentence.words[at] not in parameter.inside):
-                if sentence.known.get(sentence.words[at], 0) >= 5 or is_bare and not self.answers:
+                is_small = self._is_common[at] or sentence.known.get(sentence.words[at], 0) >= 5
+                if is_small or is_bare and not self.answers:
                     yield Flaw.TEXT, at
                 elif is_bare and at == run.start:
                     yield Flaw.UNLIKE, at

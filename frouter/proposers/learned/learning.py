@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from frouter.language import Language
+from frouter.language.speech import CODES
 from frouter.proposers.learned import classifier, parameters
 from frouter.proposers.learned.classifier import NOTHING, Pause, Sample
 from frouter.proposers.learned.examples import Call, Example, well_taught
@@ -26,15 +27,7 @@ def learn(
     """The examples must fit the tools. Those with several calls teach nothing."""
     schemas = {name: parameters.declared(tool) for name, tool in tools.items()}
     examples = list(examples)
-    groups: dict[str, list[tuple[str, Call]]] = defaultdict(list)
-    for example in [*examples, *_phrases(tools)] if examples else ():
-        pause()
-        if len(example.calls) < 2:
-            name, arguments = example.calls[0] if example.calls else (NOTHING, {})
-            mended = conform(arguments, tools[name].parameters) if name else arguments
-            groups[name].append(
-                (example.say, Call(name, arguments if dump(mended) == dump(arguments) else mended))
-            )
+    groups = _by_tool([*examples, *_phrases(tools)] if examples else [], tools, pause)
 
     def read(names: Iterable[str], known: Mapping[str, int]) -> Iterator[Command]:
         """Afresh each time, since all the readings together would take more memory than the matcher."""
@@ -46,7 +39,9 @@ def learn(
                 yield Command(Sentence(speech, known), call, copies)
 
     known: Counter[str] = Counter()
-    for sentence, _, copies in read(groups, {}):
+    spoken = set()
+    for sentence, call, copies in read(groups, {}):
+        spoken.add((call.name, sentence.speech.language))
         known.update(dict.fromkeys(masked(sentence.words, copies), 1))
     del known[RARE]
     picker = classifier.train(_samples(read(groups, known)), pause)
@@ -67,25 +62,41 @@ def learn(
     }
     profiles = {tool: _profile(list(read([tool], known)), own, learnt) for tool, own in kinds.items()}
 
-    owns = [own for profile in profiles.values() for own in profile.vocabularies if own.counts]
-    keys = [
-        word
-        for own in owns
-        for word in own.counts
-        if word.isalpha() and own.rate(word) > max(0.1, 4 * talk.rate(word))
-    ]
-    keys += [word for parameter in learnt.values() for word in parameter.names]
-    backgrounds = [
-        Background.of(each, talk, dict.fromkeys(keys, 1))
-        for each in ([own for own in owns if not own.answers], owns)
-    ]
+    backgrounds = _backgrounds(profiles.values(), learnt.values(), talk)
     for profile in profiles.values():
         pause()
-        profile.gists[:] = map(
-            list, dict.fromkeys(backgrounds[bool(mood)].gist(tokens) for mood, *tokens in profile.gists)
-        )
+        gists = dict.fromkeys(backgrounds[bool(mood)].gist(tokens) for mood, *tokens in profile.gists)
+        profile.gists[:] = map(list, gists)
     taught = sorted(well_taught(examples) & profiles.keys())
-    return Matcher(Model(taught, dict(known), picker, learnt, profiles, backgrounds), tools, language)
+    languages = [code for code in CODES if all((tool, code) in spoken for tool in taught)]
+    model = Model(taught, languages, dict(known), picker, learnt, profiles, backgrounds)
+    return Matcher(model, tools, language)
+
+
+def _by_tool(
+    examples: Iterable[Example], tools: Mapping[str, Tool], pause: Pause
+) -> dict[str, list[tuple[str, Call]]]:
+    """With the arguments as the tool would get them."""
+    groups = defaultdict(list)
+    for say, calls, *_ in (example for example in examples if len(example.calls) < 2):
+        pause()
+        call = calls[0] if calls else Call(NOTHING, {})
+        mended = conform(call.arguments, tools[call.name].parameters) if calls else {}
+        groups[call.name].append(
+            (say, call if dump(mended) == dump(call.arguments) else Call(call.name, mended))
+        )
+    return groups
+
+
+def _backgrounds(
+    profiles: Iterable[Profile], learnt: Iterable[Parameter], talk: Vocabulary
+) -> list[Background]:
+    owns = [own for profile in profiles for own in profile.vocabularies if own.counts]
+    keys = {word: 1 for parameter in learnt for word in parameter.names}
+    for own in owns:
+        keys |= {w: 1 for w in own.counts if w.isalpha() and own.rate(w) > max(0.1, 4 * talk.rate(w))}
+    acting = [own for own in owns if not own.answers]
+    return [Background.of(acting, talk, keys), Background.of(owns, talk, keys)]
 
 
 def _profile(commands: Sequence[Command], kinds: dict[str, str], learnt: Mapping[str, Parameter]) -> Profile:
@@ -101,7 +112,7 @@ def _profile(commands: Sequence[Command], kinds: dict[str, str], learnt: Mapping
         for choice, group in usual.items()
     }
     # A tool may do both, as with action=on|off|status. Then "is it off?" must not borrow from the status.
-    acts = any(rate < 0.1 and len(usual[choice]) >= 2 * _USUAL for choice, rate in questions.items())
+    acts = any(rate < 0.1 for rate in questions.values())
     asked = [
         choice
         for choice, rate in questions.items()

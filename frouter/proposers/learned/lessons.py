@@ -28,25 +28,20 @@ class Lessons:
         offered, lessons = digest(sorted(tools)), []
         for name in self.store.names():
             if (saved := self.store.peek(name)) and (saved["calls"] or saved["tools"] == offered):
-                lessons.append(
-                    Example(saved["say"], tuple(Call(*call) for call in saved["calls"]), is_owners=False)
-                )
-                if saved["calls"]:
+                calls = tuple(Call(*call) for call in saved["calls"])
+                lessons.append(Example(saved["say"], calls, is_owners=False))
+                if calls:
                     self.store.get(name)  # So that the many declines make room first.
         return sorted(lessons, key=lambda lesson: lesson.say)
 
 
 def lesson_of(task: Task) -> tuple[Call, ...] | None:
     """The calls that the message means wherever it is said, if a second opinion has shown that."""
-    if (
-        task.route != "second-opinion"
-        or len(task.text) > _LONGEST_CHARS
-        or task.may_follow_up
-        or task.is_private
-    ):
+    if task.route != "second-opinion" or len(task.text) > _LONGEST_CHARS or not task.ending:
         return None
-    tools = task.all_tools
-    speech, outcomes, why = task.speech, task.transcript.outcomes, task.ending and task.ending.why
+    speech, tools, outcomes, why = task.speech, task.all_tools, task.transcript.outcomes, task.ending.why
+    if task.may_follow_up or task.is_private:
+        return None
     if why == "declined" and not outcomes and task.tools.keys() == tools.keys():
         return ()
     if why != "complete" or len(outcomes) != 1 or len(speech.words) > LONGEST_COMMAND:

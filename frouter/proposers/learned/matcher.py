@@ -6,6 +6,7 @@ Most flaws stop the call outright. A few only count against it, and the evidence
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 from frouter.language import Language, Speech, Word
@@ -53,6 +54,8 @@ class Model(NamedTuple):
     """Plain data, so that it can be stored as JSON."""
 
     taught: list[str]
+    languages: list[str]
+    """Those in which all of these have examples."""
     known: dict[str, int]
     """In how many examples each word stands, outside free text."""
     picker: Classifier
@@ -63,11 +66,12 @@ class Model(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Any) -> "Model":
-        taught, known, picker, learnt, profiles, backgrounds = data
+        taught, languages, known, picker, learnt, profiles, backgrounds = data
         for profile in profiles.values():
             profile[2] = [Vocabulary(*each) for each in profile[2]]
         return cls(
             taught,
+            languages,
             known,
             Classifier(*picker),
             {kind: Parameter(Classifier(*chooser), *rest) for kind, (chooser, *rest) in learnt.items()},
@@ -87,14 +91,17 @@ class Matcher:
         sentence = Sentence(speech, self.model.known)
         votes, chances = self._chances(sentence)
         none = chances.pop(NOTHING)
-        ranking = tuple((dict(chances) | {n: 0.0 for n in votes if n not in chances}).items())[:_RANKED]
-        content = [
-            w for w, said in zip(sentence.words, speech.words, strict=True) if self._is_content(said, speech)
-        ]
+        ranking = tuple((chances | {name: 0.0 for name in votes if name not in chances}).items())[:_RANKED]
+        content = list(compress(sentence.words, (self._is_content(word, speech) for word in speech.words)))
         has_key = any(word in self.model.backgrounds[0].keys for word in content)
         is_order = has_key and not speech.has("question", "talk") and len(speech.words) <= LONGEST_COMMAND
-        if not ranking or not is_order and self._is_other_talk(none, content, has_key):
+        is_foreign = speech.language not in self.model.languages or self.model.known.keys().isdisjoint(
+            sentence.words
+        )
+        if not (is_foreign or is_order) and self._is_other_talk(none, content, has_key):
             return View(ranking, none, "it is unlike the commands in the examples", no_command=True)
+        if not ranking:
+            return View(ranking, none, "the examples are in other words, or in another language")
         name, chance = ranking[0]
         is_likely = (
             chance >= 0.5 or is_order and (chance >= 0.02 or speech.has("negation", "later", "condition"))

@@ -82,11 +82,6 @@ class Parameter(NamedTuple):
     def supports(self, words: Sequence[str], label: str) -> bool:
         return bool(self.saying(words, label)) or label in map(self.hints.get, words)
 
-    def points_away(self, word: str, label: str) -> bool:
-        return any(
-            other != label and pull > 0.35 for other, pull in self.chooser.pointers.get(word, {}).items()
-        )
-
     def fragments(self, words: Sequence[str]) -> Iterator[int]:
         """Where only a part of a value's name stands."""
         for run in _named(words, self.names):

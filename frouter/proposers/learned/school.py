@@ -21,7 +21,7 @@ from frouter.text import digest
 from frouter.tools.tool import Tool
 from frouter.version import VERSION
 
-_FORMAT = 1
+_FORMAT = 2
 _SLICE_S = 0.0005  # Python would let a request wait 5 ms for this thread, at each read and write.
 _REST = 10  # Times as long as learning took, before it is done again for new lessons.
 _GATHER_S = 0.5

@@ -5,7 +5,7 @@ it and after it.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import NamedTuple
 
 from frouter.proposers.learned.classifier import (
@@ -23,6 +23,7 @@ from frouter.proposers.learned.sentence import NUMBER, RARE, Sentence
 NOWHERE = range(0)
 
 _LONGEST = 12
+_GLUE = frozenset("-_./:@")  # Free text does not end in the middle of "nas-2.lan".
 
 
 class Scene(NamedTuple):
@@ -36,11 +37,11 @@ class Scene(NamedTuple):
 
 def scene(sentence: Sentence, tool: str, numeric: bool) -> Scene:
     forms, gaps, speech = sentence.forms, sentence.gaps, sentence.speech
+    breaks = [at for at, gap in enumerate(gaps) if numeric or gap not in _GLUE or at in (0, len(forms))]
     runs = [
         range(first, stop)
-        for first in range(len(forms))
-        for stop in range(first + 1, min(first + _LONGEST, len(forms)) + 1)
-        if not numeric or (stop - first == 1 and sentence.words[first] == NUMBER)
+        for first, stop in combinations(breaks, 2)
+        if (sentence.words[first:stop] == [NUMBER] if numeric else stop - first <= _LONGEST)
     ]
     shapes = ["^", *(_shape(speech.text[word.start]) for word in speech.words), "$"]
     around = ["^", "^", *forms, "$", "$"]
@@ -74,7 +75,7 @@ def find(weights: Weights, seen: Scene) -> tuple[range, float]:
 
 def train(given: Iterable[tuple[Scene, range]], pause: Pause) -> Weights:
     share, samples = sharer(), []
-    for (runs, *roles), answer in (sample for sample in given if sample[0].runs):
+    for (runs, *roles), answer in (sample for sample in given if sample[1] in (NOWHERE, *sample[0].runs)):
         shared = ([tuple(map(share, features)) for features in role] for role in roles)
         samples.append((Scene(list(map(share, runs)), *shared), answer))
     weights: Weights = {}
