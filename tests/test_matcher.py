@@ -77,6 +77,7 @@ def test_a_new_wording_is_understood(english, text, name, arguments):
 TRAPS = {
     "negation": "do not reboot the router | no reboot | I don't need the lights on | don't ping 10.0.0.9",
     "later": "reboot the router tonight | turn off the lights at 10 | unlock the front door for 5 minutes",
+    "part of a day": "turn on the lights for the evening | set the heating to 20 by morning",
     "condition": "reboot the router if it hangs | lock the front door when I leave",
     "exception": "turn off the lights but not the kitchen | unlock all doors except the garage",
     "second command": "lock the front door unlock the back door | add milk to the list and put eggs on it"
@@ -86,7 +87,7 @@ TRAPS = {
     "misspelt value": "turn off the kitchn light | turn off the hall light",
     "missing value": "unlock the door | kitchen lights | set the heating | ping | add to the list",
     "talk": 'should I reboot the router? | reboot? | "reboot the router" | is the back door locked'
-    " | did you put tea on the list | the lights are off | lights on?",
+    " | did you put tea on the list | the lights are off | lights on? | can the lights turn off",
     "past": "the router rebooted | I locked the front door | front door unlocked | router restarts"
     " | I put milk on the list",
     "neighbour": "reboot the printer | shut down the router | cancel the reboot | I need a router"
@@ -199,7 +200,7 @@ def test_a_line_is_found_whatever_its_case_and_pauses_but_not_as_a_question():
             Example("ping 10.0.0.1", on),
         ]
     )
-    texts = ["LIGHTS ON.", "Olly, lights on please", "lights on?", "ping 10 0 0 1"]
+    texts = ["LIGHTS ON.", "Olly, lights on please", "lights on? | can the lights turn off", "ping 10 0 0 1"]
     found = [index.find(text, LANGUAGE.read(text)) for text in texts]
     assert [line and line.calls for line in found] == [on, on, None, None]
 

@@ -89,12 +89,11 @@ class Account:
     def _bears(self, cue: Cue) -> bool:
         """Whether the tool's own commands are worded so, as in "heads or tails" and "tell me if"."""
         first, stop = cue.words.start, cue.words.stop
-        if cue.kind == "question":
-            return (
-                self.answers
-                or all(self._is_seen[first : stop + 1])
-                and not self._usual.is_talk(self._reading.pairs[stop - 1])
+        if cue.kind == "question":  # "Can I get a latte" is an order, as many examples show.
+            uses = (
+                self._usual.commands.counts.get(pair, 0) for pair in self._reading.pairs[first : stop + 1]
             )
+            return self.answers or stop - first > 1 and min(uses) >= 3
         if any(map(self._reading.is_value, cue.words)) or f"!{cue.kind}" not in self._own.counts:
             return False
         before, after = self._is_own[first], self._is_own[stop]
@@ -119,7 +118,7 @@ class Account:
         if at in self._idle:
             return None
         if not uses and token not in usual.filler:
-            if not self.answers or token in usual.keys:
+            if not self.answers or token in usual.keys or usual.is_talk(token) and not self._is_common[at]:
                 return Flaw.NEW
             if stem(token) in self._own.counts:
                 return None
