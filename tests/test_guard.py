@@ -128,12 +128,13 @@ def test_a_call_runs_when_it_accounts_for_the_words(message, calls, ran, unsure)
     [
         ("fan on high", {"<tool_call>": 0.96}, True),
         ("fan on high", {"<tool_call>": 0.94}, False),
-        ("fan on high", {"run_fan": 0.5}, True),
-        ("fan on high", {"run_fan": 0.1}, False),
+        ("fan on high", {"run_fan": 0.1}, True),
+        ("some air", {"run_fan": 0.5}, True),
+        ("some air", {"run_fan": 0.1}, False),
         ("fan on high", {"high": 0.1}, True),
-        ("fan on", {"run_fan": 0.6, "high": 0.6}, False),
+        ("some air", {"run_fan": 0.6, "high": 0.6}, False),
         ("which brand makes quiet ceiling fans worth buying", {"<tool_call>": 0.98}, False),
-        ("turn on the oven", {"<tool_call>": 0.98}, False),
+        ("turn on the oven", {"<tool_call>": 0.98, "high": 0.3}, False),
         ("open the gate", {"<tool_call>": 0.995}, False),
     ],
 )

@@ -13,10 +13,10 @@ from frouter.proposers.task import Task
 from frouter.text import Json, as_text, dig
 
 LIKELY = 0.4
-"""For a name and its unsaid required values together. Right calls often waver between two spellings."""
+"""For the unsaid parts of a call together. Right calls often waver between two spellings."""
 SURE_OF_A_VALUE = 0.9
-UNNAMED_WORDS, MISNAMED_WORDS = 3, 20
-"""How many more words count as left over when the message does not name the tool, or names another."""
+MISNAMED_WORDS = 20
+"""How many more words count as left over when the message names another tool, and not this one."""
 _HEARD_CHARS = 8000
 _OBJECTIONS = ("negation", "later", "condition", "exception", "talk")
 _OF_TIME = re.compile(r"time|delay|second|minute|hour|day|date|duration|when|sleep|wait|\d:\d\d|\d{4}-\d\d")
@@ -32,9 +32,12 @@ class Judgement(NamedTuple):
 
 class Guard:
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, language = task, task.language
         self._speech = speech = task.speech
-        self._words = ["" if task.language.is_common(w, speech) else _stem(w.folded) for w in speech.words]
+        self._words = [
+            "" if language.is_common(w, speech) or language.is_idle(w, speech) else _stem(w.folded)
+            for w in speech.words
+        ]
         heard = "\n".join(m["content"] for m in task.transcript.messages if m["role"] in ("user", "tool"))
         self._heard = _stems(heard[-_HEARD_CHARS:], [word.number for word in speech.words if word.number])
 
@@ -63,15 +66,16 @@ class Guard:
         elif has_dropped and unclaimed:
             objection = "leaving out an unsure value could widen the action"
         weight = sum(len(stem) > 1 for stem in unclaimed)
-        if said and unclaimed == said:
-            names_another = said & _stems(*((tool.name, tool.description) for tool in tools.values()))
-            weight += MISNAMED_WORDS if names_another else UNNAMED_WORDS
+        if unclaimed == said and said & _stems(*((tool.name, tool.description) for tool in tools.values())):
+            weight += MISNAMED_WORDS
         return Judgement(kept, objection, sure and discounted(sure, max(1, weight)))
 
     def _weigh(self, call: Call, writing: Writing) -> tuple[Call, float]:
         """The call without its made-up values, and how likely the rest of it was."""
         required = self._task.tools[call.name].parameters.get("required", ())
         likelihood, kept = writing.name(call.name) or 1.0, dict(call.arguments or {})
+        if self._meaning_of(call).intersection(self._words):  # What was said need not be likely.
+            likelihood = 1.0
         for name, value in list(kept.items()):
             sure = writing.argument(name, value)
             is_words = type(value) in (str, int, float)
