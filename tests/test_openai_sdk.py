@@ -1,11 +1,11 @@
 """The daemon under the real `openai` package."""
 
+import openai
 import pytest
 from fake_model import calls, done, error
 from harness import user
+from pydantic import BaseModel
 from scenes import BUSY, FORGETFUL, HALF_DONE, LAMP_ON, RAN_LAMP, WORDS, SlowTool, report_in, streams
-
-openai = pytest.importorskip("openai")
 
 COMMAND = {"model": "function-router", "messages": [user("lamp on")]}
 USAGE = {"stream_options": {"include_usage": True}}
@@ -51,6 +51,17 @@ def test_the_clients_own_tools_work_after_a_local_one(box, routing, upstream):
     assert (answer.choices[0].message.content, box.runs) == ("Found it.", RAN_LAMP)
     assert upstream.requests[1].body["tools"] == tools
     assert report_in(upstream.requests[1].messages[0]["content"])["ran"]
+
+
+def test_the_parse_helper_gets_the_upstreams_json_and_runs_nothing(box, routing, upstream):
+    class Lamp(BaseModel):
+        on: bool
+
+    chat = connect(box).chat.completions
+    routing.script(LAMP_ON, done())
+    upstream.script('{"on": true}')
+    answer = chat.parse(**COMMAND, response_format=Lamp)
+    assert (answer.choices[0].message.parsed, box.runs) == (Lamp(on=True), [])
 
 
 def test_errors_are_raised_as_its_own(box, upstream):

@@ -9,13 +9,17 @@ import pytest
 from fake_model import calls, error
 from harness import LAMP, ROUTE, assistant, text_of, user, wait_until
 from openai.types.responses import Response, ResponseStreamEvent
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from rig import gated
-from scenes import HALF_DONE, RAN_LAMP, report_in, streams
+from scenes import HALF_DONE, LAMP_ON, RAN_LAMP, report_in, streams
+
+from frouter.apis.responses import MAX_CHAIN_BYTES, MAX_CHAIN_ITEMS
 
 SAID = {"type": "output_text", "text": "From upstream.", "annotations": []}
 ITEM = {"type": "message", "id": "msg_up", "role": "assistant", "status": "completed", "content": [SAID]}
 RESPONSE = {"id": "resp_up", "object": "response", "status": "completed", "error": None, "output": [ITEM]}
+CALL = {"type": "function_call", "call_id": "c", "name": "search", "arguments": "{}"}
+CALL_OUTPUT = {"type": "function_call_output", "call_id": "c", "output": "lamp on"}
 TURN = [user("lamp on"), assistant("Lit.")]
 
 
@@ -26,6 +30,11 @@ def event(kind, **fields):
 CREATED = event("response.created", response=RESPONSE | {"output": []})
 DELTA = event("response.output_text.delta", delta="From upstream.")
 COMPLETED = event("response.completed", response=RESPONSE | {"instructions": "x" * 40_000})
+
+
+def helper_stream(item):
+    added = event("response.output_item.added", output_index=0, item=item)
+    return streams(CREATED, added, event("response.completed", response=RESPONSE | {"output": [item]}))
 
 
 def responds(wire):
@@ -83,11 +92,8 @@ def test_anything_else_is_relayed_with_our_model_and_key(box, routing, upstream)
 @pytest.mark.parametrize(
     "body",
     [
-        {"said": [user("lamp on"), {"type": "function_call_output", "call_id": "c", "output": "lamp on"}]},
-        {
-            "said": [{"type": "function_call_output", "call_id": "c", "output": ""}],
-            "previous_response_id": "resp_up",
-        },
+        {"said": [user("lamp on"), CALL_OUTPUT]},
+        {"said": [CALL_OUTPUT], "previous_response_id": "resp_up"},
         {"said": [user([{"type": "input_text", "text": "lamp on"}, {"type": "input_image"}])]},
         {"said": "lamp on", "text": {"format": {"type": "json_schema"}}},
         {"said": "lamp on", "instructions": "You are a title generator."},
@@ -147,9 +153,40 @@ def test_an_id_is_its_callers_own_and_can_be_forgotten(box, upstream):
         ("key-one", lit, lambda: box.cli("forget", "sessions")),
     ]:
         first()
-        with pytest.raises(openai.BadRequestError, match="Send the conversation"):
+        with pytest.raises(openai.BadRequestError, match="Send the conversation") as refusal:
             ask(box, "why?", key, previous_response_id=previous.id)
+        assert refusal.value.code == "previous_response_not_found"  # At this code, clients resend it all.
     assert upstream.requests == []
+
+
+def test_a_long_chain_loses_only_its_oldest_local_turns(box, upstream):
+    opening = [{"role": "developer", "content": "Be brief."}, CALL_OUTPUT]
+    latest = box.start().respond([*opening, user("lamp on")], previous_response_id="resp_up")
+    for _ in range(MAX_CHAIN_ITEMS // 2):
+        latest = box.respond("lamp on", previous_response_id=latest.json()["id"])
+    box.respond("why?", previous_response_id=latest.json()["id"])
+    assert upstream.requests[0].body["input"] == [*opening, *TURN * (MAX_CHAIN_ITEMS // 2), user("why?")]
+
+
+def test_a_history_too_large_to_store_is_refused_and_not_cut(box, upstream):
+    lit = ask(box.start(), [{"role": "developer", "content": "x" * MAX_CHAIN_BYTES}, user("lamp on")])
+    with pytest.raises(openai.BadRequestError, match="too large"):
+        ask(box, "why?", previous_response_id=lit.id)
+    reference = {"type": "item_reference", "id": lit.output[0].id}
+    with pytest.raises(openai.BadRequestError, match="twice"):
+        ask(box, [reference, reference, user("why?")])
+    ask(box, [user("lamp on"), reference, user("why?")])
+    assert [seen.body["input"] for seen in upstream.requests] == [[*TURN, user("why?")]]
+
+
+@pytest.mark.parametrize(
+    ("asked_after", "yes_after", "runs"),
+    [(None, "resp_b", []), ("resp_a", "resp_b", []), ("resp_a", "resp_a", ["wipe {}"])],
+)
+def test_a_yes_in_the_same_persons_other_chat_runs_nothing(box, asked_after, yes_after, runs):
+    ask(box.start(), "wipe", safety_identifier="ann", previous_response_id=asked_after)
+    ask(box, "yes", safety_identifier="ann", previous_response_id=yes_after)
+    assert box.runs == runs
 
 
 def test_a_private_turn_is_blanked_in_the_turns_since(box, upstream):
@@ -159,6 +196,54 @@ def test_a_private_turn_is_blanked_in_the_turns_since(box, upstream):
         "[private]",
         "why?",
     ]
+
+
+def test_a_private_answer_is_blanked_in_instructions_and_a_tools_output(box, upstream):
+    def quoting(text):
+        outputs = [
+            CALL_OUTPUT | {"output": output} for output in (text, [{"type": "input_text", "text": text}])
+        ]
+        return {"model": "big", "instructions": f"Help.\n{text}", "input": outputs}
+
+    secret = ask(box.start(), "wifi").output_text
+    sdk(box).responses.create(**quoting(secret))
+    assert upstream.requests[0].body == quoting("[private]")
+
+
+def test_the_helpers_work_on_relayed_answers_and_the_clients_own_tools(box, routing, upstream):
+    responses = sdk(box.start()).responses
+    routing.script(LAMP_ON, HALF_DONE, HALF_DONE)
+    upstream.script(helper_stream(CALL), helper_stream(ITEM))
+    history, tools = [user("light, and search")], [{"type": "function", "name": "search", "parameters": {}}]
+    with responses.stream(model="any", input=history, tools=tools) as stream:
+        (call,) = stream.get_final_response().output
+    history += [CALL, CALL_OUTPUT | {"call_id": call.call_id}]
+    with responses.stream(model="any", input=history, tools=tools) as stream:
+        assert stream.get_final_response().output_text == "From upstream."
+    first, second = (seen.body for seen in upstream.requests)
+    assert report_in(first["input"][0]["content"])["ran"] and box.runs == RAN_LAMP
+    assert (second["input"], second["tools"]) == ([*first["input"], CALL, CALL_OUTPUT], tools)
+
+    class Lamp(BaseModel):
+        on: bool
+
+    as_json = ITEM | {"content": [SAID | {"text": '{"on": true}'}]}
+    upstream.script(lambda wire: wire.send_json(RESPONSE | {"output": [as_json]}))
+    assert responses.parse(model="any", input="lamp on", text_format=Lamp).output_parsed == Lamp(on=True)
+    assert box.runs == RAN_LAMP
+
+
+def test_with_no_upstream_a_question_gets_help_and_the_chain_goes_on(box):
+    helped = ask(box.start(upstream=None), "why?")
+    assert '"lamp on"' in helped.output_text
+    asked = ask(box, "wipe", previous_response_id=helped.id)
+    assert ask(box, "Yes.", previous_response_id=asked.id).output_text == "Wiped."
+    for send in (
+        lambda: ask(box, [CALL_OUTPUT]),
+        lambda: sdk(box).embeddings.create(model="mini", input="hi"),
+    ):
+        with pytest.raises(openai.InternalServerError, match='503.*Set "upstream"'):
+            send()
 
 
 def test_the_sdks_retry_runs_nothing_twice(box):
@@ -205,6 +290,8 @@ def test_a_listed_model_reaches_the_upstream_and_commands_work_under_it(box, ups
     assert [seen.body["model"] for seen in upstream.requests] == ["org/huge", "org/huge", "big", "big"]
 
 
+# The SDK has deprecated translations, which older clients still call.
+@pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning:test_responses")
 def test_embeddings_and_audio_are_relayed_unchanged(box, upstream):
     client, sound = sdk(box.start()), bytes(range(256)) * 999
 

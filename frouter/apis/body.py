@@ -27,7 +27,9 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 class BadRequest(Exception):
-    pass
+    def __init__(self, message: str, code: str = "bad-request") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost, size: None) -> Json:

@@ -79,11 +79,7 @@ class ApiRequest:
 
     def blank(self, without_private: Callable[[str], str]) -> None:
         """Takes private turns out of what the client resent."""
-        for message in self.messages:
-            parts = (part for part in as_list(message.get("content")) if isinstance(part, dict))
-            for holder, name in [(message, "content"), *((part, "text") for part in parts)]:
-                if isinstance(holder.get(name), str):
-                    holder[name] = without_private(holder[name])
+        blank_fields(self.messages, "content", without_private)
 
     def amended(self, forward: Forward) -> list[Json]:
         """The messages, with the pending turns before the current one and the note at its end."""
@@ -176,6 +172,15 @@ def text_of(message: Json) -> str:
         texts = (part.get("text") for part in as_list(text) if dig(part, "type") in _TEXT_PARTS)
         text = "\n\n".join(text for text in texts if isinstance(text, str))
     return text if len(text) <= 8 * _ENDS_CHARS else text[:_ENDS_CHARS] + text[-_ENDS_CHARS:]
+
+
+def blank_fields(holders: Sequence[Json], field: str, without_private: Callable[[str], str]) -> None:
+    """The field holds a text, or parts that do."""
+    for holder in holders:
+        parts = (part for part in as_list(holder.get(field)) if isinstance(part, dict))
+        for place, name in [(holder, field), *((part, "text") for part in parts)]:
+            if isinstance(place.get(name), str):
+                place[name] = without_private(place[name])
 
 
 def check_messages(messages: object, name: str) -> list[Json]:

@@ -1,23 +1,26 @@
 """The Responses API.
 
 The upstream has never heard of the ids that we give out. So under each one we store the upstream's own last
-id and the items since, and a request that names ours is read as if it had sent those.
+id and the items since, and a request that names ours is read as if it had sent those. They are the "opening",
+which came before the first message that the box answered and is kept whole or not at all, and the "turns".
 """
 
+import itertools
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from frouter.apis.body import BadRequest
-from frouter.apis.request import ApiRequest, check_messages, text_of
+from frouter.apis.request import ApiRequest, blank_fields, check_messages, text_of
 from frouter.models.answers import Usage
 from frouter.models.relay import Dialect
 from frouter.net import sse
 from frouter.routing.handoff import Forward
+from frouter.routing.turn import Line
 from frouter.state.store import Store, newest
-from frouter.text import Json, dig, digest, encode
+from frouter.text import Json, clip, dig, digest, encode
 
 MAX_CHAIN_ITEMS = 64
 MAX_CHAIN_BYTES = 64 * 1024
@@ -34,19 +37,27 @@ class ResponsesRequest(ApiRequest):
         """Raises `BadRequest`."""
         self._chains = chains
         self._caller = caller
+        self._referenced: set[str] = set()
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         items = [self._as_plain(item) for item in check_messages(items, "input")] if items else []
         self._upstreams_id = body.get("previous_response_id")
-        if chain := self._chain_of(self._upstreams_id):
-            self._upstreams_id, items = chain["upstream"], chain["items"] + items
+        if chain := self._chain_of(self._upstreams_id, "turns"):
+            self._upstreams_id, items = chain["upstream"], chain["opening"] + chain["turns"] + items
         super().__init__(body, items)
+        self._opening_length = len(chain["opening"]) if chain else self._position or 0
         self.instructions = text if isinstance(text := body.get("instructions"), str) else ""
         self.conversation = dig(body, "conversation", "id") or body.get("conversation")
         self.person = self.person or body.get("safety_identifier")
 
     def wants_json(self) -> bool:
         return dig(self.body, "text", "format", "type") not in (None, "text")
+
+    def blank(self, without_private: Callable[[str], str]) -> None:
+        """An agent may have got a private answer as its tool's output, or put one in its instructions."""
+        super().blank(without_private)
+        blank_fields([self.body], "instructions", without_private)
+        blank_fields(self.messages, "output", without_private)
 
     def forwarded(self, forward: Forward) -> Json:
         body, items = dict(self.body), self.amended(forward)
@@ -62,8 +73,7 @@ class ResponsesRequest(ApiRequest):
     def answer(self, text: str, usage: Usage) -> bytes:
         token = secrets.token_hex(16)
         if self.body.get("store") is not False:
-            items = newest([*self.messages, _said(text)], MAX_CHAIN_ITEMS, MAX_CHAIN_BYTES)
-            self._chains.put(digest(self._caller, token), {"upstream": self._upstreams_id, "items": items})
+            self._chains.put(digest(self._caller, token), self._chain_ending_in(text))
         part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
         item = {"type": "message", "id": f"msg_frouter{token}", "status": "completed", **_said([part])}
         response = {
@@ -92,22 +102,38 @@ class ResponsesRequest(ApiRequest):
         events = ({"type": f"response.{kind}", **fields} for kind, fields in _steps(response, item, part))
         return b"".join(_event(number, event) for number, event in enumerate(events))
 
-    def _chain_of(self, given: object) -> Any:
+    def _lines_before(self) -> Iterator[Line]:
+        """The upstream's id stands for its answer, so that a yes to that is not taken for a yes to ours."""
+        yield from super()._lines_before()
+        if isinstance(self._upstreams_id, str) and self._upstreams_id:
+            yield "assistant", self._upstreams_id
+
+    def _chain_ending_in(self, reply: str) -> Json:
+        opening, since = self.messages[: self._opening_length], self.messages[self._opening_length :]
+        turns = newest([*since, _said(reply)], MAX_CHAIN_ITEMS, MAX_CHAIN_BYTES - len(encode(opening)))
+        turns = list(itertools.dropwhile(lambda item: item.get("role") != "user", turns))
+        whole = {"upstream": self._upstreams_id, "opening": opening, "turns": turns}
+        return {"reply": clip(reply, MAX_CHAIN_BYTES)} | (whole if turns else {})
+
+    def _chain_of(self, given: object, needed: str) -> Any:
         """None for an id that is not ours."""
-        ours = isinstance(given, str) and _OUR_ID.fullmatch(given)
-        if ours and not (chain := self._chains.get(digest(self._caller, ours[1]))):
-            raise BadRequest(
-                f"{given} was not stored, or has been forgotten. Send the conversation as input."
-            )
-        return chain if ours else None
+        if not (ours := isinstance(given, str) and _OUR_ID.fullmatch(given)):
+            return None
+        if needed not in (chain := self._chains.get(digest(self._caller, ours[1])) or {}):
+            cause = f"{given} was not stored, was too large to store, or has been forgotten."
+            raise BadRequest(f"{cause} Send the conversation as input.", "previous_response_not_found")
+        return chain
 
     def _as_plain(self, item: Json) -> Json:
         """An answer of ours that the client resends, without its id."""
-        if not _OUR_ID.fullmatch(str(item.get("id"))):
+        if not _OUR_ID.fullmatch(name := str(item.get("id"))):
             return item
-        if item.get("type") == "item_reference":
-            return dict(self._chain_of(item["id"])["items"][-1])
-        return _said(text_of(item))
+        if item.get("type") != "item_reference":
+            return _said(text_of(item))
+        if name in self._referenced:  # Or a small body could have us read and hold one answer without end.
+            raise BadRequest(f"The input refers to {name} twice. Send each item once.")
+        self._referenced.add(name)
+        return _said(self._chain_of(name, "reply")["reply"])
 
 
 def _said(content: Any) -> Json:

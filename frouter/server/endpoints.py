@@ -112,7 +112,7 @@ class Endpoints:
         except BadRequest as error:
             if client.claim.is_metered:  # The thread would keep the stack that deep nesting has touched.
                 client.abort()
-            raise bad_request(str(error)) from None
+            raise HttpError(400, error.code, str(error)) from None
         turn = request.turn(client.fields, caller, self.app.config.bypass_patterns)
         with self.app.router.route(turn, client.gone) as exchange:
             delivery = Delivery(self.app, client, request, turn, exchange)
