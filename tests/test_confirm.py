@@ -7,7 +7,7 @@ import time
 import pytest
 from fake_model import Says, calls, done
 from harness import FROUTERD, ROUTE, assistant, text_of, user, wait_until
-from scenes import SlowTool, after, answer_on, report_in, send
+from scenes import SlowTool, after, answer_on, queued, report_in, send
 
 from frouter.language import Language
 
@@ -253,3 +253,19 @@ def test_a_client_that_resends_no_local_turns_can_confirm_after_an_older_questio
     box.start().chat([*history, user("reboot in 5")], "s")
     box.chat([*history, user("yes")], "s")
     assert box.runs == RAN
+
+
+def test_a_yes_to_the_second_opinions_question_is_not_taken_for_a_dropped_one(box, upstream):
+    upstream.script("Do you want the time?", calls("clock"), done("It is late."))
+    box.start(routing=None, second_opinion=None).examples(("time?", ("clock", {})))
+    box.reload()
+    box.chat("reboot in 5", "s")
+    assert text_of(box.chat("how late", "s")) == "Do you want the time?"
+    assert (text_of(box.chat("yes", "s")), box.runs) == ("It is late.", ["clock {}"])
+
+
+def test_a_rewritten_retry_in_between_drops_the_question(box):
+    box.start().chat("reboot in 5", "s")
+    box.chat(queued("write a poem"), "s")
+    assert "nothing was run" in text_of(box.chat("yes", "s")).lower()
+    assert box.runs == []

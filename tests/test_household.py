@@ -1,12 +1,25 @@
 """Who may do what, and what stays on the box."""
 
 import json
+import time
 
 import pytest
 from fake_model import Says, calls, done, error
 from harness import LAMP, ROUTE, assistant, text_of, user, wait_until
 from rig import gated, lowered
-from scenes import CLIENT_ROUND, GO_ON, HALF_DONE, LAMP_ON, RAN_LAMP, STAMP, answer_on, queued, send
+from scenes import (
+    CLIENT_ROUND,
+    FORGETFUL,
+    GO_ON,
+    HALF_DONE,
+    LAMP_ON,
+    RAN_LAMP,
+    STAMP,
+    answer_on,
+    contents,
+    queued,
+    send,
+)
 
 from frouter.config import from_json
 from frouter.config.userfiles import ConfigError
@@ -202,3 +215,148 @@ def test_reload_reports_how_it_went(box):
     went = box.cli("reload")
     assert went.returncode == 78 and "nothing has changed" in went.stderr and "line 1" in went.stderr
     assert text_of(box.chat("ping")) == "Pong."
+
+
+@pytest.fixture
+def renames(box):
+    """A private tool that asks first, on a box with the second opinion."""
+    box.tool(
+        "rename", parameters=WIFI, phrases=["call it {network}"], private=True, confirm=True, reply="Renamed."
+    )
+    return box.start(second_opinion=None)
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+@pytest.mark.parametrize(
+    ("answer", "restarts", "runs"),
+    [
+        ("yes", False, 1),
+        ("yes, call it batcave", False, 1),
+        ("yes, call it batcave", True, 0),
+        ("no", False, 0),
+        ("no, make it hunter22", False, 0),
+        ("is Batcave a good name?", False, 0),
+    ],
+)
+def test_the_answer_to_a_private_question_stays_on_the_box(renames, session, answer, restarts, runs):
+    box, said = renames, []
+    for text in ("call it batcave", answer, "why?"):
+        if restarts and text == answer:
+            box.restart()
+        said += [user(text), assistant(text_of(box.chat([*said, user(text)], session)))]
+    assert box.runs == ['rename {"network":"batcave"}'] * runs
+    assert_kept_private(box)
+    assert [text_of(box.chat(plain)) for plain in ("yes", "no")] == ["From upstream."] * 2
+    assert [seen.messages for seen in box.upstream.requests[-2:]] == [[user("yes")], [user("no")]]
+
+
+def test_a_private_question_does_not_swallow_a_yes_to_the_upstream(renames, upstream):
+    renames.chat("call it batcave", "s")
+    renames.chat("write a poem", "s")
+    answer = renames.chat([user("write a poem"), assistant("Shall it rhyme?"), user("yes")], "s")
+    assert text_of(answer) == "From upstream."
+    assert upstream.requests[-1].messages[-1]["content"].startswith("yes\n")
+    assert_kept_private(renames)
+
+
+def test_a_private_phrase_with_a_bad_value_stays_on_the_box(box, upstream):
+    pin = {"type": "object", "properties": {"pin": {"type": "integer", "maximum": 9999}}}
+    box.tool("pin", parameters=pin, phrases=["set the pin to {pin}"], private=True)
+    assert box.start(second_opinion=None).chat("set the pin to 54321").headers[ROUTE] != "upstream"
+    explained = json.loads(box.cli("explain", "--json", "set the pin to 54321").stdout)
+    assert (explained["route"], explained["why"]) == ("function", box.request_lines(1)[0]["why"])
+    assert (box.runs, upstream.requests) == ([], [])
+
+
+def test_a_message_that_was_private_once_is_kept_when_the_routing_model_fails(box, routing, upstream):
+    routing.script(calls("wifi", network="batcave"), "TASK_COMPLETE", error(500))
+    box.start(second_opinion=None, **FORGETFUL)
+    assert [text_of(box.chat("batcave's key?")) == TOLD for _ in range(2)] == [True, False]
+    assert upstream.requests == []
+
+
+def test_what_a_rewritten_retry_was_told_of_a_private_call_is_not_resent(box, upstream):
+    box.start().chat(ASKED, "s")
+    upstream.script(error(500))
+    told = text_of(box.chat(queued(ASKED), "s"))
+    assert "hunter22" in told
+    box.chat([user(ASKED), assistant(told), user("why?")], "s")
+    assert_kept_private(box)
+
+
+def impatient(box):
+    box.configure()
+    return box.launch(command=lowered("routing.exchange", SCRIPT_PATIENCE_S=0.1))
+
+
+def test_a_retry_that_waits_for_a_long_script_holds_up_nothing_either(box):
+    release = gated(box)
+    first = send(impatient(box), "slow", "s")
+    wait_until(lambda: box.runs)
+    first.close()
+    retry = send(box, "slow", "s")
+    time.sleep(0.3)  # For it to arrive, which nothing outside shows.
+    assert text_of(box.chat("lamp on", "s", timeout=5)) == "For ."
+    release()
+    assert (answer_on(retry), box.runs) == ("Finished.", ["slow {}", *RAN_LAMP])
+
+
+def test_a_script_that_was_overtaken_is_not_what_again_means(box, routing, upstream):
+    release = gated(box)
+    first = send(impatient(box), "slow", "s")
+    wait_until(lambda: box.runs)
+    box.chat("lamp on", "s")
+    release()
+    assert answer_on(first) == "Finished."
+    box.chat("again", "s")
+    assert [m["content"] for m in routing.requests[0].messages if m["role"] == "user"] == ["lamp on", "again"]
+    assert contents(upstream.requests[0]) == ["lamp on", "For .", "slow", "Finished.", "again"]
+
+
+def test_nor_is_it_the_turn_before_a_script_that_still_runs(box, routing):
+    release = gated(box)
+    impatient(box).chat("lamp on", "s")
+    first = send(box, "slow", "s")
+    wait_until(lambda: len(box.runs) == 2)
+    box.chat("again", "s")
+    release()
+    assert (answer_on(first), contents(routing.requests[0])) == ("Finished.", ["again"])
+
+
+def test_a_bare_yes_confirms_neither_of_two_open_questions(box, routing):
+    release = gated(box)
+    routing.script(calls("slow"), "TASK_INCOMPLETE", calls("unlock", door="back"))
+    first = send(impatient(box), "back up, then open up", "s")
+    wait_until(lambda: box.runs)
+    assert text_of(box.chat("unlock front", "s")) == "Unlock the front door?"
+    release()
+    assert answer_on(first).endswith("Unlock the back door?")
+    assert "nothing was run" in text_of(box.chat("yes", "s")).lower()
+    assert box.runs == ["slow {}"]
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+def test_forget_in_mid_request_runs_nothing_twice(box, session):
+    release = gated(box)
+    first = send(box.start(), "slow", session)
+    wait_until(lambda: box.runs)
+    first.close()
+    assert box.cli("forget", "all").returncode == 0
+    retry = send(box, "slow", session)
+    box.get("/health")
+    release()
+    assert (answer_on(retry), box.runs) == ("Finished.", ["slow {}"])
+
+
+@pytest.mark.parametrize("verdict", ["TASK_COMPLETE", "Unclear."])
+def test_a_request_in_progress_brings_back_nothing_that_was_forgotten(box, routing, upstream, verdict):
+    release = gated(box)
+    routing.script(calls("slow"), verdict)
+    box.start().chat("lamp on", "s")
+    asked = send(box, "back up", "s")
+    wait_until(lambda: len(box.runs) == 2)
+    box.cli("forget", "all")
+    release()
+    answer_on(asked)
+    box.chat("why?", "s")
+    assert not [seen for seen in (routing.requests[-1], *upstream.requests) if b"lamp on" in seen.raw]

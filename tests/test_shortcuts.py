@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from fake_model import Says, calls, done
+from fake_model import Says, calls, done, error
 from harness import LAMP, ROUTE, text_of
 
 NOTE = {"type": "object", "properties": {"text": {"type": "string"}, "ink": {"enum": ["red", "blue"]}}}
@@ -229,3 +229,27 @@ def test_memory_drops_the_route_used_longest_ago(box, routing):
     box.start(route_memory={"max_entries": 2})
     routes = [route_of(box.chat(said)) for said in ("one", "two", "one", "three", "one", "two")]
     assert routes == ["function", "function", "memory", "function", "memory", "upstream"]
+
+
+@pytest.mark.parametrize(
+    ("again", "route"),
+    [
+        ("Please light up, thanks!", "memory"),
+        ("Jarvis, light up", "memory"),
+        ("Jarvis, light up?", "upstream"),
+    ],
+)
+def test_politeness_and_wake_words_do_not_hide_a_route(box, routing, again, route):
+    routing.script(calls("lamp", on=True), "TASK_COMPLETE")
+    box.start(ignore_words=["jarvis"]).chat("light up")
+    assert route_of(box.chat(again)) == route
+
+
+def test_the_answer_to_a_question_neither_replays_a_route_nor_replaces_it(box, routing, upstream):
+    routing.script(calls("lamp", on=True), "TASK_COMPLETE", error(500))
+    upstream.script("What shall the note say?", calls("note", text="light up"), done("Noted."))
+    box.start(second_opinion=None).chat("light up")
+    assert text_of(box.chat("take a note", "s")) == "What shall the note say?"
+    assert text_of(box.chat("light up", "s")) == "Noted."
+    assert route_of(box.chat("light up")) == "memory"
+    assert box.runs == ['lamp {"on":true}', 'note {"text":"light up"}', 'lamp {"on":true}']

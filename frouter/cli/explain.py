@@ -9,6 +9,7 @@ from frouter.cli.output import show, show_json
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion
 from frouter.proposers.model.opinion import is_wanted
+from frouter.proposers.task import Ending
 from frouter.text import Json, printable
 
 _REASONS = {
@@ -24,6 +25,7 @@ _REASONS = {
     "routing-error": "the routing model failed; run `frouterd check`",
     "routing-timeout": "the routing model took longer than routing_timeout_s",
     "bad-generation": "the routing model's call is broken or cut short",
+    "private": "nobody is sure of it, and it may be meant for a private tool, so it stays on the box",
     "always-true": "the routing model calls no tool, and its own words are the answer",
 }
 
@@ -38,6 +40,8 @@ def run(options: argparse.Namespace) -> int:
     route = task.route if proposed or config.fr_completion_check.always_true else "upstream"
     if config.has_second_opinion and why != "no-command" and is_wanted(task) and not task.is_private:
         route = "second-opinion"
+    if task.is_private and isinstance(step, Ending) and step.reply is None and route == "upstream":
+        route, why = task.route, "private"
     reason = _REASONS.get(why, "a message of this kind is not routed")
     reason += "".join(f": {doubt.detail}" for doubt in task.doubts[-1:] if doubt.detail)
     near_miss, view = app.phrasebook.near_miss(text), task.view

@@ -45,7 +45,7 @@ class Memory(Proposer):
     def propose(self, task: Task) -> Proposal:
         """Once a result differs, it is for the model to judge what is left to do."""
         rounds = task.transcript.rounds
-        if rounds and (task.route != self.route or task.model_rounds):
+        if task.answers_a_question or (rounds and (task.route != self.route or task.model_rounds)):
             return None
         route = self._recall(task)
         if route is None or list(map(_results, rounds)) != route.results[: len(rounds)]:
@@ -57,33 +57,27 @@ class Memory(Proposer):
     def ended(self, task: Task) -> None:
         assert task.ending
         outcomes, reply = task.transcript.outcomes, task.ending.reply or ""
-        if not outcomes or task.is_exact:
+        if not outcomes or task.is_exact or task.answers_a_question:
             return
         # Some servers refuse calls that they did not sign.
         if not all(done.result.ok for done in outcomes) or task.ending.why == "routing-error":
             self._store.delete(self._key(task, task.tools))
-        elif task.ending.why == "complete" and not task.was_held and len(reply) <= _LONGEST_REPLY:
+        elif task.ending.why == "complete" and not task.asked and len(reply) <= _LONGEST_REPLY:
             self._remember(task, reply)
 
     def _key(self, task: Task, tools: Collection[str]) -> str:
         """What a model chose among a caller's few tools does not hold for a caller with more."""
-        return digest(
-            self._setup,
-            [name for name in task.all_tools if name not in tools],
-            _FINAL_MARK.sub("", task.text.strip()).casefold(),
-        )
+        barred = [name for name in task.all_tools if name not in tools]
+        said = task.text.strip() if task.speech.asks else task.speech.text  # "Can you" unmakes a question.
+        return digest(self._setup, barred, _FINAL_MARK.sub("", said).casefold())
 
     def _recall(self, task: Task) -> Route | None:
-        saved = self._store.get(self._key(task, task.all_tools)) or self._store.get(
-            self._key(task, task.tools)
-        )
-        route = saved and Route(**saved)
+        keys = dict.fromkeys(self._key(task, tools) for tools in (task.all_tools, task.tools))
+        route = next((Route(**saved) for saved in map(self._store.get, keys) if saved), None)
         if not route or (not route.was_guarded and self._is_guarded()):
             return None
-        holds = route.context in (None, _said_in(task.context)) and route.verbatim == _verbatim(
-            task, route.steps
-        )
-        return route if holds else None
+        fits_context = route.context is None or route.context == _said_in(task.context)
+        return route if fits_context and route.verbatim == _verbatim(task, route.steps) else None
 
     def _remember(self, task: Task, reply: str) -> None:
         rounds, known = task.transcript.rounds, self._store.peek(self._key(task, task.tools))
@@ -131,7 +125,7 @@ def _said_in(context: Sequence[list[Json]]) -> str:
 
 
 def _results(outcomes: Sequence[Outcome]) -> str:
-    return digest([(done.result.ok, done.result.text) for done in outcomes])
+    return digest([(str(done.call), done.result.ok, done.result.text) for done in outcomes])
 
 
 def _verbatim(task: Task, steps: list[list[tuple[str, Json]]]) -> list[str]:

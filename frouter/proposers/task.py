@@ -14,7 +14,7 @@ from frouter.text import Json
 from frouter.tools.replies import reply_for
 from frouter.tools.tool import Tool
 
-_LEANINGS = ("near-miss", "doubtful", "bad-generation")
+_LEANINGS = ("near-miss", "doubtful", "bad-generation", "dropped")
 
 
 class Ending(NamedTuple):
@@ -62,9 +62,14 @@ class Task:
         self.doubts: list[Doubt] = []
         """Those since the latest round."""
         self.ending = ending
+        self.asked: list[Call] = []
+        """The calls of its latest question."""
         self.confirmed: list[Call] = []
-        """The waiting calls that the user was shown and said yes to."""
-        self.was_held = False
+        """Those, from the yes until their round has run."""
+        self.is_known_private = False
+        """Even if no call names a private tool."""
+        self.caveat = ""
+        """Opens what is told of it, when its results may be stale."""
         self.run_numbers: dict[str, int] = {}
         """For each tool that it ran, the place of that run among everybody's."""
 
@@ -130,7 +135,8 @@ class Task:
     def is_private(self) -> bool:
         """It has to do with a private tool, so none of it may leave the box."""
         calls = [*(done.call for done in self.ran), *self.not_run, *(c for d in self.doubts for c in d.calls)]
-        return any(call.name in self.all_tools and self.all_tools[call.name].private for call in calls)
+        tools = (self.all_tools.get(call.name) for call in calls)
+        return self.is_known_private or any(tool and tool.private for tool in tools)
 
     def has_open_failure(self) -> bool:
         """A later round makes a failure good with the same tool; a made-up name, with any tool."""

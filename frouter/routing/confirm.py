@@ -1,59 +1,73 @@
 """Asking before a round runs. Code reads the answer; no model has a say in it."""
 
-from collections.abc import Sequence
-
-from frouter.language import Language, asks
+from frouter.language import Language, asks, split
 from frouter.models.answers import Call
 from frouter.proposers.task import Doubt, Ending, Task
 from frouter.routing.exchange import Exchange
 from frouter.routing.handoff import describe
-from frouter.routing.session import Session
+from frouter.routing.session import Held, Session
 from frouter.routing.turn import Turn
 from frouter.state.sessions import Question
-from frouter.text import digest
+from frouter.text import as_text, digest
 from frouter.tools import replies
 
 HOLD_S = 60.0
 
 
-def question_for(task: Task, calls: Sequence[Call]) -> str:
-    asked = replies.question_for(
-        [(task.tools[call.name], call.arguments or {}) for call in calls], task.language, task.text
-    )
-    return "\n".join([*map(describe, task.ran), asked])
+def question_for(task: Task) -> str:
+    calls = [(task.tools[call.name], call.arguments or {}) for call in task.asked]
+    return "\n".join([*map(describe, task.ran), replies.question_for(calls, task.language, task.text)])
 
 
-def as_asked(text: str, task: Task, calls: Sequence[Call], turn: Turn) -> Question:
-    told = [(call.name, None if task.is_private else call.arguments) for call in calls]
-    return Question(text, told, digest(turn.answers[:1]))
+def as_asked(text: str, task: Task, turn: Turn) -> Question:
+    calls = [(call.name, None if task.is_private else call.arguments) for call in task.asked]
+    return Question(text, calls, digest(turn.answers[:1]))
 
 
-def resumed(
-    session: Session, question: Question, turn: Turn, exchange: Exchange, language: Language
-) -> Task | None:
-    """What to go on with after a question, or None when the turn is no yes and no no."""
+def resumed(session: Session, question: Question, turn: Turn, exchange: Exchange, fresh: Task) -> Task:
+    """What to go on with after a question: the task that was held, or `fresh`, which may be ended here."""
     held, session.held = session.held, None  # Whatever the next message says, it is the only chance.
-    echo = f"{held.text if held else ''} {question.text}"
+    question, language = held.question if held else question, fresh.language
+    echo = f"{held.task.text if held else ''} {question.text}"
     is_no = language.is_no(turn.text, echo)
     is_answer = not turn.skip and (is_no or language.is_yes(turn.text, echo))
+    if question.is_private:
+        fresh.is_known_private = _takes_up(turn.text, held, language)
     if is_answer or not held:  # It outlasts the message that drops it, so that a yes after that is told.
         session.drop_question()
     if not is_answer:
-        return None
-    calls, task = [Call(*call) for call in question.calls], Task(turn.text)
-    task.route = held.route if held else task.route
+        return fresh
+
     follows_it = any(question.text in latest for latest in turn.answers[:1])
+    fresh.route = held.task.route if held else fresh.route
     if not follows_it and _answers_another(question, turn):
-        task.doubts, task.ending = [Doubt("dropped", tuple(calls))], Ending("dropped")
+        calls = () if question.is_private else tuple(Call(*call) for call in question.calls)
+        fresh.doubts, fresh.ending = [Doubt("dropped", calls)], Ending("dropped")
     elif is_no:
-        task.ending = Ending("cancelled", language.say("cancelled", like=echo))
+        fresh.ending = Ending("cancelled", language.say("cancelled", like=echo))
     elif held is None or (session.was_interrupted and not follows_it):
-        task.ending = Ending("dropped", language.say("not_run", like=echo))
-    elif exchange.arrived_at > session.held_at + HOLD_S:
-        task.ending = Ending("too-late", language.say("too_late", like=echo))
+        fresh.ending = Ending("dropped", language.say("not_run", like=echo))
+    elif exchange.arrived_at > held.since + HOLD_S:
+        fresh.ending = Ending("too-late", language.say("too_late", like=echo))
     else:  # A yes that was sent before the question only has it asked again.
-        task, held.confirmed = held, calls if exchange.arrived_at > session.held_at else []
-    return task
+        held.task.confirmed = held.task.asked if exchange.arrived_at > held.since else []
+        return held.task
+    return fresh
+
+
+def is_bare_answer(text: str, language: Language) -> bool:
+    return language.is_yes(text) or language.is_no(text)
+
+
+def _takes_up(text: str, held: Held | None, language: Language) -> bool:
+    """Whether the message may tell a value: it repeats one, or goes on after its yes or no."""
+    if is_bare_answer(text, language):
+        return False
+    values = (
+        value for call in (held.task.asked if held else ()) for value in (call.arguments or {}).values()
+    )
+    repeats = any(len(said) > 2 and said.casefold() in text.casefold() for said in map(as_text, values))
+    return repeats or any(is_bare_answer(text[: word.end], language) for word in split(text)[:3])
 
 
 def _answers_another(question: Question, turn: Turn) -> bool:

@@ -1,12 +1,13 @@
 """One request and what became of it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
-from enum import Enum
 from typing import NamedTuple
 
 from frouter.loop import Outcome
+from frouter.net.watch import never
 from frouter.proposers.task import Cost, Task
 from frouter.routing.handoff import Forward
 from frouter.routing.turn import Turn
@@ -16,13 +17,6 @@ SCRIPT_PATIENCE_S = 3.0
 
 class Answer(NamedTuple):
     text: str
-
-
-class Stage(Enum):
-    ROUTING = "waiting for its turn, or in the loop"
-    ANSWERING = "decided, and on its way to the client"
-    UNDELIVERED = "its client got no whole answer, so a retry takes its task over"
-    DONE = "only its note is kept"
 
 
 class Exchange:
@@ -35,10 +29,13 @@ class Exchange:
         """The same in a retry. None once the session has moved on."""
         self.gone = gone
         self.arrived_at = time.monotonic()
-        self.stage = Stage.ROUTING
         self.ended_at = math.inf
+        self.is_routing = True
+        """It waits for its turn, or is in the loop."""
+        self.sets_context = True
+        """Not once the next message has overtaken it, or its session was forgotten."""
         self.calling_since = math.inf
-        """While a tool runs for it."""
+        """While it waits for a tool."""
         self.task: Task | None = None
 
         self.action: Answer | Forward | None = None
@@ -53,7 +50,16 @@ class Exchange:
         self.cost = Cost()
 
     def holds_up_the_next(self) -> bool:
-        return self.stage is Stage.ROUTING and time.monotonic() - self.calling_since < SCRIPT_PATIENCE_S
+        return self.is_routing and time.monotonic() - self.calling_since < SCRIPT_PATIENCE_S
 
     def is_abandoned(self) -> bool:
-        return self.stage is not Stage.DONE and (self.stage is Stage.UNDELIVERED or self.gone())
+        return self.gone() if self.ended_at == math.inf else self.task is not None
+
+    def remains(self) -> "Exchange":
+        """What is kept once it has ended: its handoff, and its task if a retry has to take that over."""
+        kept, task = copy.copy(self), self.task
+        kept.ended_at, kept.gone, kept.action, kept.outcomes = time.monotonic(), never, None, []
+        # Starting over would repeat an action, or lose a yes or the context that a hang-up clears.
+        is_unfinished = task and (task.ran or task.confirmed or (task.context and task.ending is None))
+        kept.task = task if is_unfinished and not self.delivered else None
+        return kept

@@ -36,14 +36,14 @@ class Forward(NamedTuple):
     pending: Sequence[Pending] = ()
 
 
-def forward_for(task: Task, turn: Turn, pending: Sequence[Pending], caveat: str = "") -> Forward:
+def with_pending(forward: Forward, turn: Turn, pending: Sequence[Pending]) -> Forward:
     # One that is older than a resent turn was edited away, or cut off, by the client.
     resent = {text for role, text in turn.history if role == "user"}
     unseen = itertools.takewhile(lambda local: local.message.strip() not in resent, reversed(pending))
-    return Forward(note_for(task, caveat), caveat + summary_of(task), list(unseen)[::-1], pending)
+    return forward._replace(inserted=list(unseen)[::-1], pending=pending)
 
 
-def note_for(task: Task, caveat: str = "") -> str:
+def note_for(task: Task) -> str:
     ran, not_run = task.ran, task.not_run
     if not (ran or not_run or task.looks_like_a_command):
         return ""
@@ -63,13 +63,14 @@ def note_for(task: Task, caveat: str = "") -> str:
     }
     data = dump(report).replace("</", "<\\/")  # Still the same JSON, and no output can close the block.
     intro = _NOTE_INTRO if ran else _NOTE_INTRO + _NOTHING_RAN
-    return f"<local_tool_report>\n{caveat}{intro}\n{data}\n</local_tool_report>"
+    return f"<local_tool_report>\n{task.caveat}{intro}\n{data}\n</local_tool_report>"
 
 
 def summary_of(task: Task) -> str:
     """Empty when nothing ran."""
     lines = [describe(done) for done in task.ran]
-    return "\n".join([*lines, *(f"Not run: {call}" for call in task.not_run)]) if lines else ""
+    not_run = (f"Not run: {call}" for call in task.not_run)
+    return task.caveat + "\n".join([*lines, *not_run]) if lines else ""
 
 
 def describe(done: Outcome) -> str:

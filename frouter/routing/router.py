@@ -8,19 +8,19 @@ from pathlib import Path
 from frouter.config import Config
 from frouter.config.keys import Keys
 from frouter.language import Language
-from frouter.models.answers import Call, Completion
+from frouter.models.answers import Completion
 from frouter.net.watch import HungUp, never
 from frouter.proposers.task import Ending, Proposer, Task
 from frouter.routing import confirm, records
 from frouter.routing.exchange import Answer, Exchange
-from frouter.routing.handoff import Forward, forward_for, without_upstream
+from frouter.routing.handoff import Forward, note_for, summary_of, with_pending, without_upstream
 from frouter.routing.session import Session
 from frouter.routing.sessions import Sessions
-from frouter.routing.steps import NeedsConfirmation, Runs, Steps, next_step
+from frouter.routing.steps import Runs, Steps, next_step
 from frouter.routing.turn import Kind, Turn
 from frouter.state.history import History
 from frouter.state.private import PrivateLines
-from frouter.state.sessions import SessionFiles, Stored
+from frouter.state.sessions import SessionFiles
 from frouter.tools.tool import Tool
 
 _PROGRAMS = ("json-output", "tool-choice", "several-choices")  # Those need an error, not an excuse.
@@ -69,7 +69,7 @@ class Router:
         session = self._sessions.open(turn, exchange)
         try:
             with suppress(HungUp):
-                session.take_turn(exchange)
+                session.take_turn(exchange, self._config)
                 self._decide(turn, session, exchange)
             session.end_turn(exchange)
             yield exchange
@@ -94,7 +94,7 @@ class Router:
 
     def _pass_on(self, turn: Turn, exchange: Exchange) -> None:
         """What a client does by itself leaves the session's context and pending turns alone."""
-        if turn.skip == "bypass-pattern":  # A person may have typed it.
+        if turn.skip in ("bypass-pattern", "retry"):  # A person may have typed it.
             self._sessions.at(turn.session_key, turn).was_interrupted = True
         forward = Forward() if turn.about is None else self._sessions.handoff_for(turn, exchange.gone)
         exchange.why = turn.skip
@@ -104,89 +104,90 @@ class Router:
             exchange.action = forward
 
     def _decide(self, turn: Turn, session: Session, exchange: Exchange) -> None:
-        stored = session.load(turn, self._config)
-        exchange.session_name, retried = stored.name, exchange.task
-        task = exchange.task = self._equipped(self._task_for(turn, session, stored, exchange), turn)
-        is_stale = task is retried and self._past.runs.since(task)
-        caveat = self._language.say("earlier_run", like=task.text) + " " if is_stale else ""
-        is_stored = task is retried and task.ending is not None and session.is_named
-        held: list[Call] = []
-        ending = None
-        try:
-            ending = self._finish(turn, task, exchange)
-        except NeedsConfirmation as needed:
-            held, ending = needed.calls, Ending("confirm", confirm.question_for(task, needed.calls))
-        finally:
-            # Also for a local answer or none: a rewritten retry shows that it was lost on the way.
-            forward = forward_for(task, turn, stored.pending, caveat)
-            exchange.route, exchange.handoff = task.route, forward._replace(inserted=(), pending=())
-            self._mark_if_private(task, task.text)
-            if ending is None or ending.reply is None:
+        task = self._task_for(turn, session, exchange)
+        is_stored = (
+            task is exchange.task and task.ending is not None and session.is_named
+        )  # By an earlier try.
+        exchange.task = task
+        ending = self._finish(task, exchange)
+        exchange.why = ending.why
+        if ending.reply is None:
+            if exchange.sets_context:
                 session.drop_context(self._config)
-        exchange.why, reply = ending.why, ending.reply
-        if reply is None and (self._forwards(turn, task) or ending.why == "stopping"):
-            exchange.route, exchange.action, exchange.handoff = (
-                "upstream",
-                forward,
-                forward._replace(pending=()),
-            )
-            self._mark_if_private(task, forward.summary)
+            if ending.why != "hung-up":
+                self._hand_off(turn, session, exchange, task)
             return
-        if reply is None and not self._never_forwards:
-            reply = without_upstream(task, ending.why, self.proposers)
-            exchange.route, exchange.why = (
-                ("upstream", "no-upstream") if not task.is_private else (task.route, "private")
-            )
-        reply = self._keys.redact(caveat + (reply or ""))
-        exchange.action = Answer(reply)
-        self._mark_if_private(task, reply)
-        if ending.reply is not None and not is_stored:
-            question = confirm.as_asked(reply, task, held, turn) if held else None
-            session.answered(turn, stored, task, reply, question, self._config)
-        if held:
-            self._next_session(turn, reply).hold(task)
+        reply = self._answer(exchange, task, task.caveat + ending.reply)
+        question = confirm.as_asked(reply, task, turn) if ending.why == "confirm" else None
+        if not is_stored:
+            session.answered(turn, exchange, reply, question, self._config)
+        if question:
+            self._next_session(turn, reply).hold(task, question)
 
-    def _forwards(self, turn: Turn, task: Task) -> bool:
-        has_a_place = bool(self._config.upstreams) or turn.skip in _PROGRAMS
-        return has_a_place and not (self._never_forwards or task.is_private)
-
-    def _mark_if_private(self, task: Task, text: str) -> None:
-        if text and task.is_private:
-            self._past.private.add(text)
+    def _task_for(self, turn: Turn, session: Session, exchange: Exchange) -> Task:
+        """That of the request which this one repeats, the one that waited for this yes, or a new one."""
+        stored = session.load(turn, self._config)
+        exchange.session_name = stored.name
+        if task := exchange.task:
+            session.held = None
+            ran_since = self._past.runs.since(task)
+            if task.ran and task.run_numbers.keys() <= ran_since:
+                task = Task(task.text, task.context)
+            elif ran_since:
+                task.caveat = self._language.say("earlier_run", like=task.text) + " "
+        else:
+            context = stored.context.turns if stored.context else []
+            task = Task(turn.text, context, Ending(turn.skip) if turn.skip else None)
+            if stored.question:
+                task = confirm.resumed(session, stored.question, turn, exchange, self._equipped(task, turn))
+        return self._equipped(task, turn)
 
     def _equipped(self, task: Task, turn: Turn) -> Task:
         task.all_tools = task.tools = self.tools
         if turn.caller.tools is not None:
             task.tools = {name: tool for name, tool in self.tools.items() if turn.caller.may_use(name)}
         task.language = self._language
+        task.is_known_private |= not turn.skip and self._past.private.holds(task.text)
         return task
 
-    def _task_for(self, turn: Turn, session: Session, stored: Stored, exchange: Exchange) -> Task:
-        context = stored.context.turns if stored.context else []
-        if retried := exchange.task:
-            session.held = None
-            is_outdated = retried.ran and retried.run_numbers.keys() <= self._past.runs.since(retried)
-            return Task(retried.text, retried.context) if is_outdated else retried
-        resumed = stored.question and confirm.resumed(
-            session, stored.question, turn, exchange, self._language
-        )
-        return resumed or Task(turn.text, context, Ending(turn.skip) if turn.skip else None)
-
-    def _finish(self, turn: Turn, task: Task, exchange: Exchange) -> Ending:
+    def _finish(self, task: Task, exchange: Exchange) -> Ending:
+        """However it ends, what was done is on record, and a rewritten retry finds its note."""
         stopping, client_gone = self._past.stopping, exchange.gone
         task.cost, task.gone = exchange.cost, lambda: stopping.is_set() or client_gone()
         reported = len(task.transcript.outcomes)
         try:
             return self._steps.finish(task, exchange)
         except HungUp:
-            if client_gone():
-                raise
-            return Ending("stopping")
+            return Ending("hung-up" if client_gone() else "stopping")
         finally:
             task.gone = never
-            exchange.outcomes = task.transcript.outcomes[reported:]
+            exchange.route, exchange.outcomes = task.route, task.transcript.outcomes[reported:]
+            exchange.handoff = Forward(note_for(task), summary_of(task))
+            if task.is_private:
+                own_words = "" if confirm.is_bare_answer(exchange.text, self._language) else exchange.text
+                self._past.private.add(own_words, exchange.handoff.summary)
             if exchange.outcomes:
-                self._past.history.add(turn.caller.id, records.history_entry(task, exchange))
+                self._past.history.add(exchange.caller.id, records.history_entry(task, exchange))
+
+    def _hand_off(self, turn: Turn, session: Session, exchange: Exchange, task: Task) -> None:
+        """To the upstream, if there is one and the task may leave the box."""
+        has_a_place = bool(self._config.upstreams) or turn.skip in _PROGRAMS
+        if exchange.why == "stopping" or (has_a_place and not (self._never_forwards or task.is_private)):
+            forward = with_pending(exchange.handoff, turn, session.pending(self._config))
+            exchange.route, exchange.action = "upstream", forward
+            exchange.handoff = forward._replace(pending=())
+        elif self._never_forwards:
+            self._answer(exchange, task, task.caveat)
+        else:
+            self._answer(exchange, task, without_upstream(task, exchange.why, self.proposers))
+            exchange.route = task.route if task.is_private else "upstream"
+            exchange.why = "private" if task.is_private else "no-upstream"
+
+    def _answer(self, exchange: Exchange, task: Task, text: str) -> str:
+        exchange.action = answer = Answer(self._keys.redact(text))
+        if task.is_private:
+            self._past.private.add(answer.text)
+        return answer.text
 
     def _next_session(self, turn: Turn, reply: str) -> Session:
         return self._sessions.keep(self._sessions.at(turn.key_after(reply), turn), turn)

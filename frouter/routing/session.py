@@ -4,18 +4,20 @@ An action happens once, however often a client sends its request. Not every clie
 a request counts as a retry when it is the same as an earlier one whose client left or got no whole answer.
 """
 
-import copy
 import math
 import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from frouter.config import Config
+from frouter.language import asks
 from frouter.models.answers import portable
-from frouter.net.watch import Watch, never
+from frouter.net.watch import Watch
 from frouter.proposers.task import Task
-from frouter.routing.exchange import Exchange, Stage
+from frouter.routing.exchange import Exchange
+from frouter.routing.handoff import Forward
 from frouter.routing.turn import Turn
 from frouter.state.sessions import Context, Pending, Question, SessionFiles, Stored
 from frouter.text import Json, clip, digest
@@ -26,34 +28,40 @@ PENDING_LAPSE_S = 86_400
 _KEPT_TEXT_CHARS = 1000
 
 
+class Held(NamedTuple):
+    """A task that waits for a yes."""
+
+    task: Task
+    question: Question
+    since: float
+
+
 class Session:
     def __init__(self, key: str, is_named: bool, files: SessionFiles) -> None:
         self.key = key
         self.is_named = is_named
-        self.exchanges: tuple[Exchange, ...] = ()
-        """In order of arrival: those in progress, and the ended ones that are still of use."""
-        self.held: Task | None = None
-        """It waits for a yes."""
-        self.held_at = 0.0
+        self.held: Held | None = None
         self.was_interrupted = False
-        """A message that was not routed came after the question."""
+        """A yes could be meant for something other than the question that is held."""
+        self._active: tuple[Exchange, ...] = ()
+        self._ended: tuple[Exchange, ...] = ()
         self._files = files
         self._changed = threading.Condition()
 
-    def take_turn(self, exchange: Exchange) -> None:
+    @property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        """Read in this order, one that is just ending is not missed."""
+        return self._active + self._ended
+
+    def take_turn(self, exchange: Exchange, config: Config) -> None:
         """Waits for the earlier requests. A retry gets the task of the one it repeats. Raises `HungUp`."""
-
-        def is_my_turn() -> bool:
-            before = self.exchanges[: self.exchanges.index(exchange)]
-            retried = None if exchange.task else retried_by(exchange, before)
-            if retried and retried.stage is Stage.UNDELIVERED:
-                exchange.task = retried.task
-                retried.stage, retried.task, retried = Stage.DONE, None, None
-            return not (retried or any(earlier.holds_up_the_next() for earlier in before))
-
         with self._changed:
-            self.exchanges += (exchange,)
-            self.wait_until(is_my_turn, exchange.gone)
+            self._active += (exchange,)
+            self.wait_until(lambda: self._may_begin(exchange), exchange.gone)
+            for earlier in self._before(exchange):
+                if earlier.is_routing and earlier.sets_context:  # "Again" would mean the turn before that.
+                    earlier.sets_context = False
+                    self.drop_context(config)
 
     def wait_until(self, condition: Callable[[], bool], gone: Callable[[], bool]) -> None:
         with self._changed:
@@ -63,45 +71,48 @@ class Session:
         """After another message a yes is about something else, and after an action a result may be stale."""
         has_acted = any(done.ran for done in exchange.outcomes)
         with self._changed:
-            for earlier in self.exchanges[: self.exchanges.index(exchange)] if self.is_named else ():
-                if earlier.task and earlier.text != exchange.text and earlier.stage is not Stage.ROUTING:
+            for earlier in self._before(exchange) if self.is_named else ():
+                if earlier.task and earlier.text != exchange.text and not earlier.is_routing:
                     was_a_yes = earlier.text != earlier.task.text
                     if was_a_yes or (has_acted and earlier.is_abandoned()):
                         earlier.fingerprint = None
-            exchange.stage = Stage.ANSWERING
+            exchange.is_routing = False
             self._changed.notify_all()
 
     def settle(self, exchange: Exchange) -> None:
-        task = exchange.task
-        # Starting over would repeat an action, or lose a yes or the context that a hang-up clears.
-        is_unfinished = task and (task.ran or task.confirmed or (task.context and task.ending is None))
+        """When room is short, a task that a retry could need outlasts the mere notes."""
         with self._changed:
-            exchange.ended_at = time.monotonic()
-            exchange.stage = Stage.UNDELIVERED if is_unfinished and not exchange.delivered else Stage.DONE
-            remains = copy.copy(exchange)
-            remains.gone, remains.action, remains.outcomes = never, None, []
-            remains.task = task if exchange.stage is Stage.UNDELIVERED else None
-            every = [remains if other is exchange else other for other in self.exchanges]
-            of_use = [e for e in every if e.ended_at < math.inf and (e.task or any(e.handoff))]
-            kept = sorted(of_use, key=lambda e: bool(e.task))[-MAX_ENDED_EXCHANGES:]
-            self.exchanges = tuple(e for e in every if e.ended_at == math.inf or e in kept)
+            exchange.is_routing = False
+            of_use = [e for e in (*self._ended, exchange.remains()) if e.task or any(e.handoff)]
+            self._ended = tuple(sorted(of_use, key=lambda e: bool(e.task))[-MAX_ENDED_EXCHANGES:])
+            self._active = tuple(other for other in self._active if other is not exchange)
             self._changed.notify_all()
 
-    def hold(self, task: Task) -> None:
-        self.held, self.held_at, self.was_interrupted, task.was_held = task, time.monotonic(), False, True
+    def hold(self, task: Task, question: Question) -> None:
+        self.was_interrupted = self.held is not None  # A task that was overtaken asks too.
+        self.held = Held(task, question, time.monotonic())
 
     def withdraw(self, task: Task | None) -> None:
         """Nobody can say yes to a question that never arrived."""
-        if self.held is task:
+        if self.held and self.held.task is task:
             self.held = None
 
     def is_awaited(self) -> bool:
         """Whether a yes or a retry could still need it."""
-        times = [self.held_at if self.held else -math.inf, *(e.ended_at for e in self.exchanges if e.task)]
-        return time.monotonic() - max(times) < RETRY_WITHIN_S
+        since, held = time.monotonic() - RETRY_WITHIN_S, self.held
+        return bool(held and held.since > since) or any(e.task and e.ended_at > since for e in self.exchanges)
+
+    def forget(self) -> None:
+        """All but what keeps a retry from acting twice."""
+        since = time.monotonic() - RETRY_WITHIN_S
+        with self._changed:
+            self.held = None
+            self._ended = tuple(e for e in self._ended if e.task and e.task.ran and e.ended_at > since)
+            for exchange in self.exchanges:
+                exchange.sets_context, exchange.handoff = False, Forward()
 
     def load(self, turn: Turn, config: Config) -> Stored:
-        """Without what has lapsed."""
+        """With a name, and without a context that has lapsed."""
         history = config.fr_context_history
         keys = [] if turn.is_lone else [self.key]
         if _preserves(config) and not self.is_named:  # The turns that went upstream since left no trace.
@@ -112,24 +123,33 @@ class Session:
             context = None
         if context and context.model != _model_of(config):
             context = context._replace(turns=[list(map(portable, messages)) for messages in context.turns])
-        lapse_s = max(PENDING_LAPSE_S, history.idle_s)
-        pending = tuple(local for local in stored.pending if abs(time.time() - local.time) <= lapse_s)
-        if pending != stored.pending:
-            self.drop_pending([local for local in stored.pending if local not in pending])
         name = stored.name or turn.session_id or f"chat-{secrets.token_hex(4)}"
-        return Stored(name, context, pending, stored.question)
+        return stored._replace(name=name, context=context)
+
+    def pending(self, config: Config) -> Sequence[Pending]:
+        """Without those that have lapsed. A session without an id has none, since it resends every turn."""
+        stored = self._files.load(self.key).pending if self.is_named else ()
+        lapse_s = max(PENDING_LAPSE_S, config.fr_context_history.idle_s)
+        if lapsed := [local for local in stored if abs(time.time() - local.time) > lapse_s]:
+            self.drop_pending(lapsed)
+        return [local for local in stored if local not in lapsed]
 
     def answered(
-        self, turn: Turn, before: Stored, task: Task, reply: str, question: Question | None, config: Config
+        self, turn: Turn, exchange: Exchange, reply: str, question: Question | None, config: Config
     ) -> None:
         """Stores a turn that the box answered. Without an id, that is under the next message's key."""
-        context = before.context if _preserves(config) else None
-        if task.ending and task.ending.complete and config.fr_context_history.enabled and not task.is_private:
-            context = self._context_after(task, reply, config) or context
+        task = exchange.task
+        assert task
+        context = self._context_after(task, reply, config)
+        if context is None and _preserves(config):
+            context = self.load(turn, config).context
 
         def change(stored: Stored) -> Stored:
-            stored = stored._replace(name=before.name, context=context, question=question or stored.question)
-            # A session without an id is known by its history, so it resends every turn.
+            stored = stored._replace(
+                name=exchange.session_name,
+                context=context if exchange.sets_context else stored.context,
+                question=question or (None if context and asks(reply) and not task.ran else stored.question),
+            )
             is_pending = self.is_named and reply and not task.is_private
             return stored.with_pending(turn.text, reply) if is_pending else stored
 
@@ -150,7 +170,26 @@ class Session:
             self.key, lambda s: s._replace(pending=tuple(p for p in s.pending if p not in seen))
         )
 
+    def _before(self, exchange: Exchange) -> tuple[Exchange, ...]:
+        return self._ended + self._active[: self._active.index(exchange)]
+
+    def _may_begin(self, exchange: Exchange) -> bool:
+        before = self._before(exchange)
+        retried = None if exchange.task else retried_by(exchange, before)
+        if retried and retried in self._active:
+            exchange.calling_since = retried.calling_since  # It holds up the next no longer than that one.
+            return False
+        if retried:
+            exchange.task, retried.task = retried.task, None
+        exchange.calling_since = math.inf
+        return not any(earlier.holds_up_the_next() for earlier in before)
+
     def _context_after(self, task: Task, reply: str, config: Config) -> Context | None:
+        if (
+            not (task.ending and task.ending.complete and config.fr_context_history.enabled)
+            or task.is_private
+        ):
+            return None
         latest = [*task.messages, {"role": "assistant", "content": reply}]
         usual = [_shortened(message, _KEPT_TEXT_CHARS) for message in latest]
         bare = [_shortened(portable(message), 100) for message in latest]  # For a turn that is too big.

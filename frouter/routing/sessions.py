@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-from frouter.routing.exchange import Exchange, Stage
+from frouter.routing.exchange import Exchange
 from frouter.routing.handoff import Forward
 from frouter.routing.session import Session, retried_by
 from frouter.routing.turn import Kind, Turn
@@ -72,13 +72,14 @@ class Sessions:
             return Forward()
         session, original = max(found, key=lambda pair: pair[1].arrived_at)
         if original.is_abandoned():  # A tool may still be running.
-            session.wait_until(lambda: original.stage is not Stage.ROUTING, gone)
+            session.wait_until(lambda: not original.is_routing, gone)
         return original.handoff._replace(inserted=()) if is_rewritten else original.handoff
 
     def clear(self) -> int:
         with self._lock:
-            self._by_key.clear()
-            self._by_caller.clear()
+            sessions = [session for own in self._by_caller.values() for session in own]
+        for session in sessions:
+            session.forget()
         return self._files.clear()
 
     def _related(self, turn: Turn) -> list[Session]:

@@ -12,6 +12,7 @@ from frouter.loop import run_loop, valid_calls
 from frouter.models.answers import Call, Completion
 from frouter.net.watch import HungUp
 from frouter.proposers.task import Doubt, Ending, Proposer, Task
+from frouter.routing import confirm
 from frouter.routing.exchange import Exchange
 from frouter.routing.handoff import describe
 from frouter.text import Json, clip
@@ -20,9 +21,8 @@ from frouter.tools.tool import Result, Tool
 SHOWN_RESULT_CHARS = 8000
 
 
-class NeedsConfirmation(Exception):
-    def __init__(self, calls: list[Call]) -> None:
-        self.calls = calls
+class _NeedsConfirmation(Exception):
+    pass
 
 
 class Runs:
@@ -78,7 +78,7 @@ class Steps:
         self._runs = runs
 
     def finish(self, task: Task, exchange: Exchange) -> Ending:
-        """Raises `NeedsConfirmation` or `HungUp`. Called again, it goes on from there."""
+        """Raises `HungUp`. After that, or after a question, it goes on from there when called again."""
 
         def propose() -> Completion | None:
             task.confirmed = []
@@ -89,9 +89,13 @@ class Steps:
                 proposer.ended(task)
             return None
 
-        if task.ending is None:
-            perform, show = partial(self._perform, task, exchange), partial(clip, limit=SHOWN_RESULT_CHARS)
-            run_loop(task.transcript, task.tools, propose, perform, show, stops_at_failure=True)
+        perform, show = partial(self._perform, task, exchange), partial(clip, limit=SHOWN_RESULT_CHARS)
+        try:
+            if task.ending is None:
+                run_loop(task.transcript, task.tools, propose, perform, show, stops_at_failure=True)
+        except _NeedsConfirmation:
+            task.asked = valid_calls(task.transcript.waiting, task.tools)
+            return Ending("confirm", confirm.question_for(task))
         assert task.ending
         return task.ending
 
@@ -99,7 +103,7 @@ class Steps:
         tools, waiting = task.tools, task.transcript.waiting
         risky = (call for call in waiting if call.name in tools and tools[call.name].confirm)
         if any(call not in task.confirmed for call in valid_calls(risky, tools)):
-            raise NeedsConfirmation(valid_calls(waiting, tools))
+            raise _NeedsConfirmation
         exchange.calling_since = time.monotonic()
         with tool.queue:
             if task.gone():

@@ -23,14 +23,17 @@ class PrivateLines:
     def __bool__(self) -> bool:
         return bool(self._known)
 
-    def add(self, text: str) -> None:
-        lines = text.split("\n")
-        marks = [_mark(line) for line in lines if len(lines) == 1 or _TELLING.match(line)]
+    def add(self, *texts: str) -> None:
+        lines = ((line, text) for text in filter(None, texts) for line in text.split("\n"))
+        marks = [_mark(line) for line, text in lines if line == text or _TELLING.match(line)]
         with self._store.lock:
             if not self._known.keys() >= set(marks):
                 kept = [*(mark for mark in self._known if mark not in marks), *marks][-MAX_PRIVATE_LINES:]
                 self._known = dict.fromkeys(kept)
                 self._store.put(_KEY, {"marks": kept})
+
+    def holds(self, text: str) -> bool:
+        return bool(self._known) and _mark(text) in self._known
 
     def blank(self, text: str) -> str:
         """Also after a label or two, as where a client quotes the chat to have it named or summed up."""

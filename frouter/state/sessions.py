@@ -43,6 +43,10 @@ class Question(NamedTuple):
     answer_before: str
     """A digest of the latest answer in the client's history when we asked."""
 
+    @property
+    def is_private(self) -> bool:
+        return any(arguments is None for _, arguments in self.calls)
+
 
 class Stored(NamedTuple):
     name: str = ""

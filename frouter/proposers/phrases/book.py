@@ -76,6 +76,9 @@ class Phrasebook:
             return str(reason)
         return None
 
+    def may_be_private(self, text: str) -> bool:
+        return any(entry.tool.private for entry in self._candidates(text))
+
     def clashes(self) -> list[str]:
         """A sentence for each two tools that answer to the same message, as far as samples show."""
         shared: dict[tuple[str, str], str] = {}

@@ -16,7 +16,10 @@ class Phrases(ExactProposer):
     def match(self, task: Task) -> Proposal:
         if matched := self._book.match(task.text):
             return Completion(calls=(Call(*matched),))
-        return Doubt("near-miss") if self._book.near_miss(task.text) else None
+        if not self._book.near_miss(task.text):
+            return None
+        task.is_known_private |= self._book.may_be_private(task.text)
+        return Doubt("near-miss")
 
     def saying_for(self, tool: Tool) -> str | None:
         return next((sentence for sentence, _ in samples(tool, 1)), None)
