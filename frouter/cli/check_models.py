@@ -28,7 +28,7 @@ _TRIAL_TOOL = Tool(
 def routing(app: App) -> Iterator[Finding]:
     config, own = app.config, app.model
     if config.routing is None:
-        yield Finding("warning", "routing", 'not set, so only phrases run tools; add "routing" for the rest')
+        yield Finding("warning", "routing", "not set, so no model on the box is asked; it is optional")
         return
     patient = replace(config, routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=None)
     trial = RoutingModel(config.routing, patient, [_TRIAL_TOOL], lambda _: None)
@@ -74,7 +74,7 @@ def upstreams(config: Config) -> Iterator[Finding]:
     if config.fr_completion_check.always_true:
         yield Finding("ok", "upstream", "never called, since always_true is set")
     elif not config.upstreams:
-        yield Finding("warning", "upstream", 'not set, so what no tool answers gets a 503; add "upstream"')
+        yield Finding("warning", "upstream", 'not set, so only commands are answered; add "upstream"')
     else:
         yield from map(_try_upstream, config.upstreams)
 
