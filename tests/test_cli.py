@@ -420,9 +420,10 @@ def test_a_port_in_use_is_one_plain_line(run, box):
     assert status == 1 and "cannot listen" in text and text.count("\n") == 1
 
 
-def test_the_tools_page_can_be_followed(box):
-    page = (ROOT / "docs/tools.md").read_text()
-    script = f'set -e; frouterd() {{ {shlex.join(FROUTERD)} "$@"; }}\n'
+def test_the_first_tool_and_the_tools_page_can_be_followed(box):
+    first_tool = re.search(r"## A first tool.*?\n## ", (ROOT / "README.md").read_text(), re.DOTALL)[0]
+    page = first_tool + (ROOT / "docs/tools.md").read_text()
+    script = f'set -e; frouterd() {{ {shlex.join(FROUTERD)} "$@"; }}; frouterd init\n'
     expected = []
     for kind, block in re.findall(r"```(sh|console)\n(.*?)```", page, re.DOTALL):
         lines = block.splitlines(keepends=True)

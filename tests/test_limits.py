@@ -31,9 +31,7 @@ def test_the_manuals_limits_are_the_constants():
 
 def test_the_manual_misses_no_limit():
     package = ROOT / "frouter"
-    files = [
-        f for folder in ("server", "routing", "state", "tools") for f in (package / folder).rglob("*.py")
-    ]
+    files = package.rglob("*.py")
     names = ((file, name) for file in files for name in re.findall(r"^(MAX_\w+) =", file.read_text(), re.M))
     limits = {(".".join(file.relative_to(package).with_suffix("").parts), name) for file, name in names}
     assert limits - documented().keys() == set()
