@@ -42,6 +42,8 @@ def interfaces(box):
     return {
         "Chat": Job(partial(over_http, box.chat, False), box.cpu_s),
         "Chat, streamed": Job(partial(over_http, box.chat, True), box.cpu_s),
+        "Responses": Job(partial(over_http, box.respond, False), box.cpu_s),
+        "Responses, streamed": Job(partial(over_http, box.respond, True), box.cpu_s),
         "Command line": Job(on_the_command_line, children_cpu_s),
     }
 

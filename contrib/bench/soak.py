@@ -26,11 +26,11 @@ from traffic import CLIENTS, STEPS
 
 SESSIONS = 10_000
 SMALL_BOX_MIB, PEAK_MB = 128, 80
-FLAT = 1.1
+FLAT = 1.05
 MOST_MISSED = 0.05
 ROUTES = ("phrase", "learned", "memory", "function", "second-opinion", "upstream")
 
-_WARM_AFTER = 3000  # Requests. Before that the pools and the stores are still filling.
+_WARM_AFTER = 14_000  # Requests. Before that the sessions and the learnt examples are still filling.
 _STEPS_A_VISIT = 3
 _DISTURBANCES = 20
 
@@ -105,11 +105,11 @@ def check_leaks(box, measures, at_start):
 
 
 def check_memory(samples, peak_mb, requests, cap):
-    what = f"Memory flat: the last tenth at most {FLAT}x the second"
-    if requests / 10 < _WARM_AFTER:
-        yield check(what, f"needs {10 * _WARM_AFTER:,} requests", None)
+    what = f"Memory flat: the last tenth at most {FLAT}x the fifth"
+    if requests * 0.4 < _WARM_AFTER:
+        yield check(what, f"needs {_WARM_AFTER / 0.4:,.0f} requests", None)
     else:
-        early, late = (median(mb for done, mb in samples if at <= done < at + 0.1) for at in (0.1, 0.9))
+        early, late = (median(mb for done, mb in samples if at <= done < at + 0.1) for at in (0.4, 0.9))
         yield check(what, f"{early:.1f} MB, then {late:.1f} MB", late <= FLAT * early)
     passed = peak_mb < PEAK_MB if cap and cap <= SMALL_BOX_MIB else None  # A bigger box lets more in at once.
     yield check(f"Peak memory under {PEAK_MB} MB, on a small box", f"{peak_mb:.1f} MB", passed)

@@ -99,7 +99,7 @@ def _obedient(wire):
 
 def _fault(wire, stage):
     said = next(m["content"] for m in reversed(wire.seen.messages) if m["role"] == "user")
-    asked = re.search(rf"despite {stage}-(\w+)$", said)
+    asked = re.search(rf"despite {stage}-(\w+)", said)
     return asked and scripted.FAULTS[asked[1]]
 
 
@@ -167,8 +167,9 @@ class Visit:
     def retry(self, in_session=True):
         """Time out, retry, then repeat: the retry must not run again, and the repeat must."""
         action, stream = self.new_id(), random.random() < 0.5
+        api = random.choice((Client.chat, Client.respond))
         said = f"wait{self.caller.number} {action}"
-        ask = partial(self._ask, said, "phrase", action, in_session, stream=stream)
+        ask = partial(self._ask, said, "phrase", action, in_session, stream=stream, api=api)
         with open(self.caller.gate, "w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             for _ in range(random.choice((1, 1, 2))):  # The first retry may time out as well.
@@ -226,10 +227,10 @@ class Visit:
     def new_id(self):
         return f"{self.session}n{next(_SERIALS)}"
 
-    def send(self, said, in_session=True, **options):
+    def send(self, said, in_session=True, api=Client.chat, **options):
         self.accounts.count("requests")
         options.setdefault("stream", random.random() < 0.5)
-        return self.client.chat(said, self.session if in_session else None, **options)
+        return api(self.client, said, self.session if in_session else None, **options)
 
     def _carried_out(self, said, route, action, in_session=True):
         text = self._ask(said, route, action, in_session)
@@ -281,7 +282,7 @@ STEPS = {
     "phrase": (partial(Visit.command, wording="note {}", route="phrase"), 200),
     "learned": (partial(Visit.command, wording="jot down {}"), 200),
     "function": (partial(Visit.command, wording="run record {}"), 130),
-    "second-opinion": (partial(Visit.command, wording="{new_verb} consult {}"), 40),
+    "second-opinion": (partial(Visit.command, wording="{new_verb} consult {}"), 110),
     "kid": (Visit.kid, 40),
     "photo": (Visit.photo, 5),
     "memory": (Visit.memory, 70),
