@@ -29,7 +29,7 @@ _OUR_ID = re.compile(r"(?:resp|msg)_frouter([0-9a-f]{32})")
 
 class ResponsesRequest(ApiRequest):
     dialect = Dialect(
-        "/responses", b'"response', re.compile(rb'"type"\s*:\s*"response\.(completed|incomplete|failed)"')
+        "/responses", b'"response', [re.compile(rb'"type"\s*:\s*"response\.(completed|incomplete|failed)"')]
     )
     text_part = "input_text"
 
