@@ -43,6 +43,8 @@ class Account:
         self._is_own = [pair in own.counts for pair in reading.pairs]
         self._is_seen = [pair in own.counts or pair in self._usual.commands.counts for pair in reading.pairs]
         self._is_common = [language.is_common(word, self._speech) for word in self._speech.words]
+        arguments = reading.command.call.arguments
+        self._spelt = {name: {RARE, *spelling(value)} for name, value in arguments.items()}
         self._idle = {
             at
             for at, word in enumerate(self._speech.words)
@@ -111,7 +113,7 @@ class Account:
             is_placed = self._is_own[at] and (self._is_own[at + 1] or reading.is_value(at) and is_last)
             return None if is_placed else Flaw.NUMBER
         if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
-            is_spelt = reading.words[at] in (RARE, *spelling(reading.command.call.arguments[token[1:-1]]))
+            is_spelt = reading.words[at] in self._spelt[token[1:-1]]
             is_flag = not reading.parameters[token[1:-1]].noun
             is_astray = self._is_common[at] and not (is_spelt or all(sides) or is_flag and any(sides))
             return Flaw.MISPLACED if is_astray else None
