@@ -164,13 +164,11 @@ class Account:
             yield from ((Flaw.TEXT, at) for at in run)
         if " " in text or not set(text).intersection("0123456789-_./:@"):  # Or it is a name that was coined.
             # After a lone verb, anything at all could follow: "ping pong", "unblock the sink".
-            is_bare = len(self._gist()) < 2
+            is_bare = len(self._gist()) < 2 and not self.answers
             for at in (at for at in run if sentence.words[at] not in parameter.inside):
                 is_small = self._is_common[at] or sentence.known.get(sentence.words[at], 0) >= 5
-                if is_small or is_bare and not self.answers:
+                if is_small or is_bare:
                     yield Flaw.TEXT, at
-                elif is_bare and at == run.start:
-                    yield Flaw.UNLIKE, at
 
     def _of_wording(self) -> Iterator[Finding]:
         reading, said = self._reading, pairs(self._reading.sentence.words)
