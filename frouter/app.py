@@ -24,7 +24,7 @@ from frouter.routing.exchange import Exchange
 from frouter.routing.router import Past, Router
 from frouter.state.key_file import GeneratedKey
 from frouter.state.logs import Logs, RequestRecord
-from frouter.state.store import CHAINS, HISTORY, LEARNED, ROUTES, SESSIONS, Store
+from frouter.state.store import CHAINS, HISTORY, ROUTES, SESSIONS, Store
 from frouter.text import digest
 from frouter.tools.catalog import Catalog
 from frouter.tools.processes import Processes
@@ -46,16 +46,16 @@ class Lasting:
         self.chains = Store(config.state_dir / CHAINS, MAX_CHAINS, self.logs.warn)
         self.processes = Processes()
 
-    def forget(self, kinds: Collection[str]) -> dict[str, int]:
-        """How many of each kind there were. Raises OSError."""
-        clear = {
-            ROUTES: self.routes.clear,
-            LEARNED: self.school.forget,
-            CHAINS: self.chains.clear,
-            SESSIONS: self.past.sessions.clear,
-            HISTORY: self.past.history.store.clear,
-        }
-        return {kind: clear[kind]() for kind in kinds}
+    def forget(self, kinds: Collection[str]) -> None:
+        """What is in memory too, which `frouterd forget` cannot reach by itself. Raises OSError."""
+        if ROUTES in kinds:
+            self.routes.clear()
+            self.school.forget()
+        if SESSIONS in kinds:
+            self.past.sessions.forget()
+            self.chains.clear()
+        if HISTORY in kinds:
+            self.past.history.store.clear()
 
 
 class App:

@@ -435,3 +435,14 @@ def test_the_first_tool_and_the_tools_page_can_be_followed(box):
     assert followed.returncode == 0, followed.stderr
     assert expected and followed.stdout.replace(str(box.home), "/home/user").endswith("".join(expected))
     assert [field.name for field in fields(Declaration) if f"`{field.name}`" not in page] == ["origin"]
+
+
+def test_ask_is_asked_back_as_the_daemons_clients_are(box, upstream):
+    box.configure(routing=None, second_opinion=None)
+    box.examples(("lamp on", ("lamp", {"on": True})))
+    upstream.script("On or off?", "On or off?", calls("lamp", on=False), done("It is off."))
+    asked = box.cli("ask", "the lamp")
+    assert (asked.returncode, asked.stdout, box.runs) == (1, "On or off?\n", [])
+    with on_a_terminal(box, "ask", "the lamp") as screen:
+        screen.answer("> ", "off\n")
+        assert (screen.status(), box.runs) == (0, ['lamp {"on":false}'])

@@ -269,3 +269,13 @@ def test_a_rewritten_retry_in_between_drops_the_question(box):
     box.chat(queued("write a poem"), "s")
     assert "nothing was run" in text_of(box.chat("yes", "s")).lower()
     assert box.runs == []
+
+
+@pytest.mark.parametrize("said", ["yes but later", "yes?", "no, in ten"])
+def test_half_an_answer_tells_the_upstream_that_nothing_ran(box, upstream, said):
+    box.start().chat("reboot in 5", "s")
+    box.chat(said, "s")
+    report = report_in(upstream.requests[-1].messages[-1]["content"])
+    assert report == {"ran": [], "not_run": [{"tool": "reboot", "arguments": {"minutes": 5}}]}
+    assert box.chat("yes", "s").headers[ROUTE] == "phrase"
+    assert box.runs == []

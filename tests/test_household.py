@@ -21,8 +21,9 @@ from scenes import (
     send,
 )
 
-from frouter.config import from_json
+from frouter.config import Model, from_json
 from frouter.config.userfiles import ConfigError
+from frouter.models.endpoint import is_far
 
 KID, PARENT = ({"Authorization": f"Bearer key-of-{name}"} for name in ("kid", "parent"))
 KEYS = [{"name": "kid", "key": "key-of-kid", "tools": ["la*"]}, {"name": "parent", "key": "key-of-parent"}]
@@ -360,3 +361,41 @@ def test_a_request_in_progress_brings_back_nothing_that_was_forgotten(box, routi
     answer_on(asked)
     box.chat("why?", "s")
     assert not [seen for seen in (routing.requests[-1], *upstream.requests) if b"lamp on" in seen.raw]
+
+
+def test_a_private_message_is_blanked_while_it_runs_and_when_only_its_retry_arrives(box, upstream):
+    wait = f"until [ -e {box.home}/go ]; do sleep 0.02; done"
+    box.tool("join", wait, parameters=WIFI, phrases=["join {network}"], private=True, reply="Joined.")
+    asked = send(box.start(), "join batcave", "s")
+    wait_until(lambda: box.runs)
+    box.chat([user("Generate a title for this conversation:"), user("join batcave")], "s")
+    (box.home / "go").touch()
+    assert answer_on(asked) == "Joined."
+    box.chat(queued(ASKED))
+    assert len(upstream.requests) == 2
+    assert_kept_private(box)
+
+
+def test_a_routing_model_at_the_upstream_sees_no_private_result(box, upstream):
+    box.start(
+        wait_for_model=False, routing={"base_url": upstream.url, "model": "small"}, routing_confidence=0
+    )
+    upstream.default = calls("wifi")
+    assert text_of(box.chat("what is the key?")).startswith(TOLD)
+    assert_kept_private(box)
+
+
+@pytest.mark.parametrize(
+    ("host", "far"),
+    [
+        ("localhost:8080", False),
+        ("192.168.1.9", False),
+        ("[::1]:80", False),
+        ("nas.lan", False),
+        ("api.example.com", True),
+        ("8.8.8.8", True),
+        ("nas:4000", True),
+    ],
+)
+def test_which_routing_servers_are_far(host, far):
+    assert is_far(Model(f"http://{host}/v1", "small"), [Model("http://nas:4000/v1", "big")]) == far

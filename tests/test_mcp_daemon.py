@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from fake_model import calls, done
 from harness import FROUTERD, ROOT, ROUTE, text_of, wait_until
+from scenes import answer_on, send
 
 pytest.importorskip("mcp")
 
@@ -156,3 +157,16 @@ def test_check_names_what_is_wrong(box, server, line, expected):
     assert [f["level"] for f in found].count("FAILED") == [level for level, _ in expected].count("FAILED")
     for level, words in expected:
         assert any(f["level"] == level and words in f["message"] for f in found), found
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_call_in_flight_at_a_stop_is_answered_and_logged(box, reloads):
+    box.tool("fx__slow", None, phrases=["slow"], confirm=False)
+    start(box, 1, {"fx": fixture_server("slow")})
+    asked = send(box, "slow")
+    wait_until(lambda: "slow" in words_in(box.home / "events"))
+    if reloads:
+        box.reload()
+    assert box.stop() == 0
+    assert "Cut short because frouter is stopping" in answer_on(asked)
+    assert [(line["tools"], line["status"]) for line in box.request_lines(1)] == [("fx__slow", "200")]

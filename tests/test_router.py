@@ -123,3 +123,20 @@ def test_imports_point_down():
                 other = node.module.split(".")[1]
                 upward |= {(file.name, other)} if order.index(other) < order.index(own) else set()
     assert upward == set()
+
+
+@pytest.mark.parametrize("session_id", [None, "s"])
+@pytest.mark.parametrize("moment", ["propose", "ended"])
+def test_a_fault_after_an_action_is_on_record_and_its_retry_runs_nothing(tmp_path, session_id, moment):
+    class Faulty(Fixed):
+        def fail_once(self, task):
+            if task.ran:
+                delattr(self, moment)
+                raise RuntimeError
+
+    setattr(faulty := Faulty("a"), moment, faulty.fail_once)
+    bench = Bench(tmp_path, faulty, ByName())
+    with pytest.raises(RuntimeError):
+        bench.send(Turn("fan", ME, session_id))
+    assert (bench.send(Turn("fan", ME, session_id)).action, bench.runs) == (Answer("Whirr."), ["fan"])
+    assert len(list((tmp_path / "history").iterdir())) == 1

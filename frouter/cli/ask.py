@@ -21,7 +21,8 @@ from frouter.net.watch import never
 from frouter.routing.exchange import Answer, Exchange
 from frouter.text import Json, printable
 
-_UNANSWERED = ("confirm", "cancelled", "too-late", "no-upstream", "tool-failed", "private")
+_QUESTIONS = ("confirm", "question")
+_UNANSWERED = (*_QUESTIONS, "cancelled", "too-late", "no-upstream", "tool-failed", "private")
 _ERROR_BYTES = 2**20
 
 
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
         local.prepare_for(text, app, latest=False)
         exchange = _send(app, messages, reply := Reply(echo=not options.json))
         outcomes = exchange.outcomes
-        while exchange.why == "confirm" and (answer := _hear_answer(app, reply)):
+        while exchange.why in _QUESTIONS and (answer := _hear_answer(app, reply, exchange.why)):
             messages += [{"role": "assistant", "content": reply.text}, {"role": "user", "content": answer}]
             exchange = _send(app, messages, reply := Reply(reply.echo))
             outcomes += exchange.outcomes
@@ -65,8 +66,6 @@ def run(options: argparse.Namespace) -> int:
 
 @contextmanager
 def _opened(config: Config) -> Iterator[App]:
-    # No message follows this one, so its context would only crowd out real sessions.
-    config = replace(config, fr_context_history=replace(config.fr_context_history, enabled=False))
     owners = {nearest_existing(folder).stat().st_uid for folder in (config.state_dir, config.logs_dir)}
     with ExitStack() as stack:
         logs = None
@@ -111,11 +110,14 @@ def _ask_upstream(app: App, body: Json, reply: Reply, exchange: Exchange) -> int
     return relayed.status
 
 
-def _hear_answer(app: App, question: Reply) -> str | None:
+def _hear_answer(app: App, question: Reply, why: str) -> str | None:
     if not sys.stdin.isatty():
-        to_stderr("not run, since a confirmation needs a terminal")
+        to_stderr("not run, since an answer needs a terminal")
         return None
     if not (question.echo and sys.stdout.isatty()):
         print(printable(question.text, keep="\n"), file=sys.stderr)
     print("> ", end="", file=sys.stderr, flush=True)
-    return "yes" if app.language.is_yes(sys.stdin.readline(), question.text) else "no"
+    typed = sys.stdin.readline().strip()
+    if why == "confirm":
+        return "yes" if app.language.is_yes(typed, question.text) else "no"
+    return typed

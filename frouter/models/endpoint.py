@@ -1,5 +1,7 @@
 """What the routing model and the upstream have in common: where to post, and how failures read."""
 
+import ipaddress
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,6 +10,7 @@ from frouter.net.transport import Transport
 from frouter.text import as_text, dig
 
 _PATH = "/chat/completions"
+_LAN_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
 
 
 def connect(model: Model, path: str = _PATH) -> Transport:
@@ -15,6 +18,18 @@ def connect(model: Model, path: str = _PATH) -> Transport:
     url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + path).geturl()
     key = {"Authorization": f"Bearer {model.api_key}"} if model.api_key else {}
     return Transport(url, {**key, **model.headers})
+
+
+def is_far(model: Model, upstreams: Iterable[Model]) -> bool:
+    """Whether its server is an upstream's, or may be outside the LAN. No name is looked up."""
+    url = urlsplit(model.base_url)
+    if any(url.netloc == urlsplit(upstream.base_url).netloc for upstream in upstreams):
+        return True
+    host = url.hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." in host and not host.endswith(_LAN_SUFFIXES)
 
 
 def complaint_in(body: Any) -> str | None:

@@ -66,6 +66,8 @@ class Task:
         """The calls of its latest question."""
         self.confirmed: list[Call] = []
         """Those, from the yes until their round has run."""
+        self.dropped: Sequence[Call] = ()
+        """The calls of a question that this message takes up without confirming it."""
         self.is_known_private = False
         """Even if no call names a private tool."""
         self.caveat = ""
@@ -129,7 +131,8 @@ class Task:
     @property
     def not_run(self) -> list[Call]:
         refused = [done.call for done in self.transcript.outcomes if not done.ran]
-        return [*refused, *self.transcript.waiting, *self.doubted]
+        dropped = () if self.transcript.rounds else self.dropped  # They may have been asked for anew.
+        return [*refused, *self.transcript.waiting, *self.doubted, *dropped]
 
     @property
     def is_private(self) -> bool:

@@ -21,7 +21,7 @@ def question_for(task: Task) -> str:
 
 def as_asked(text: str, task: Task, turn: Turn) -> Question:
     calls = [(call.name, None if task.is_private else call.arguments) for call in task.asked]
-    return Question(text, calls, digest(turn.answers[:1]))
+    return Question(text, calls, digest(turn.answers[:1]), task.route)
 
 
 def resumed(session: Session, question: Question, turn: Turn, exchange: Exchange, fresh: Task) -> Task:
@@ -31,18 +31,19 @@ def resumed(session: Session, question: Question, turn: Turn, exchange: Exchange
     echo = f"{held.task.text if held else ''} {question.text}"
     is_no = language.is_no(turn.text, echo)
     is_answer = not turn.skip and (is_no or language.is_yes(turn.text, echo))
-    if question.is_private:
-        fresh.is_known_private = _takes_up(turn.text, held, language)
+    calls = tuple(Call(*call) for call in question.calls)
+    if _takes_up(turn.text, held, language):
+        fresh.dropped, fresh.is_known_private = calls, question.is_private
     if is_answer or not held:  # It outlasts the message that drops it, so that a yes after that is told.
         session.drop_question()
     if not is_answer:
         return fresh
 
     follows_it = any(question.text in latest for latest in turn.answers[:1])
-    fresh.route = held.task.route if held else fresh.route
+    fresh.route = question.route
     if not follows_it and _answers_another(question, turn):
-        calls = () if question.is_private else tuple(Call(*call) for call in question.calls)
-        fresh.doubts, fresh.ending = [Doubt("dropped", calls)], Ending("dropped")
+        fresh.dropped = () if question.is_private else calls
+        fresh.doubts, fresh.ending = [Doubt("dropped")], Ending("dropped")
     elif is_no:
         fresh.ending = Ending("cancelled", language.say("cancelled", like=echo))
     elif held is None or (session.was_interrupted and not follows_it):
@@ -60,7 +61,7 @@ def is_bare_answer(text: str, language: Language) -> bool:
 
 
 def _takes_up(text: str, held: Held | None, language: Language) -> bool:
-    """Whether the message may tell a value: it repeats one, or goes on after its yes or no."""
+    """Whether the message says more about the question: it repeats a value, or goes on after a yes or no."""
     if is_bare_answer(text, language):
         return False
     values = (

@@ -83,7 +83,10 @@ def without_upstream(task: Task, why: str, proposers: Sequence[Proposer]) -> str
     """The answer when a task can go no further: what was done, or else what the caller could say."""
     say = partial(task.language.say, like=task.text)
     if task.ran:
-        return summary_of(task) + ("" if why in ("no-reply", "check-off") else f"\n{say('unfinished')}")
+        reply = None if task.not_run or task.caveat else task.templated_reply()
+        return (reply or summary_of(task)) + (
+            "" if why in ("no-reply", "check-off") else f"\n{say('unfinished')}"
+        )
     tools = sorted(task.tools.values(), key=lambda tool: all(c.name != tool.name for c in task.doubted))
     sayings = (next(filter(None, (p.saying_for(tool) for p in reversed(proposers))), None) for tool in tools)
     examples = ", ".join(f'"{saying}"' for saying in itertools.islice(filter(None, sayings), _SUGGESTIONS))

@@ -54,7 +54,7 @@ class Router:
         self._language = language
         self._past = past
         self._sessions = past.sessions
-        self._steps = Steps(proposers, config, keys, past.runs)
+        self._steps = Steps(proposers, config, keys, past.runs, past.private)
         self._never_forwards = config.fr_completion_check.always_true
 
     @contextmanager
@@ -96,12 +96,21 @@ class Router:
         """What a client does by itself leaves the session's context and pending turns alone."""
         if turn.skip in ("bypass-pattern", "retry"):  # A person may have typed it.
             self._sessions.at(turn.session_key, turn).was_interrupted = True
+        if turn.kind is Kind.RETRY and turn.about and self._is_private(turn.about, turn):
+            self._past.private.add(turn.about)  # Its first try may never have reached us.
         forward = Forward() if turn.about is None else self._sessions.handoff_for(turn, exchange.gone)
         exchange.why = turn.skip
         if self._never_forwards:
             exchange.route, exchange.action = "function", Answer(forward.summary)
         else:
             exchange.action = forward
+
+    def _is_private(self, text: str, turn: Turn) -> bool:
+        instant = [proposer for proposer in self.proposers if proposer.is_instant]
+        task, step = self.preview(Turn(text, turn.caller), instant)
+        if isinstance(step, Completion):
+            task.transcript.add(step)
+        return task.is_private
 
     def _decide(self, turn: Turn, session: Session, exchange: Exchange) -> None:
         task = self._task_for(turn, session, exchange)

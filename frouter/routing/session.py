@@ -71,7 +71,8 @@ class Session:
         """After another message a yes is about something else, and after an action a result may be stale."""
         has_acted = any(done.ran for done in exchange.outcomes)
         with self._changed:
-            for earlier in self._before(exchange) if self.is_named else ():
+            before = (e for e in self.exchanges if self.is_named and e.arrived_at < exchange.arrived_at)
+            for earlier in before:
                 if earlier.task and earlier.text != exchange.text and not earlier.is_routing:
                     was_a_yes = earlier.text != earlier.task.text
                     if was_a_yes or (has_acted and earlier.is_abandoned()):

@@ -75,12 +75,12 @@ class Sessions:
             session.wait_until(lambda: not original.is_routing, gone)
         return original.handoff._replace(inserted=()) if is_rewritten else original.handoff
 
-    def clear(self) -> int:
+    def forget(self) -> None:
         with self._lock:
             sessions = [session for own in self._by_caller.values() for session in own]
         for session in sessions:
             session.forget()
-        return self._files.clear()
+        self._files.clear()
 
     def _related(self, turn: Turn) -> list[Session]:
         with self._lock:

@@ -15,6 +15,7 @@ from frouter.proposers.task import Doubt, Ending, Proposer, Task
 from frouter.routing import confirm
 from frouter.routing.exchange import Exchange
 from frouter.routing.handoff import describe
+from frouter.state.private import PrivateLines
 from frouter.text import Json, clip
 from frouter.tools.tool import Result, Tool
 
@@ -71,11 +72,14 @@ def _refusal(task: Task, calls: Sequence[Call]) -> Ending | None:
 
 
 class Steps:
-    def __init__(self, proposers: Sequence[Proposer], config: Config, keys: Keys, runs: Runs) -> None:
+    def __init__(
+        self, proposers: Sequence[Proposer], config: Config, keys: Keys, runs: Runs, private: PrivateLines
+    ) -> None:
         self._proposers = proposers
         self._timeout_s = config.tool_exec_timeout_s
         self._keys = keys
         self._runs = runs
+        self._private = private
 
     def finish(self, task: Task, exchange: Exchange) -> Ending:
         """Raises `HungUp`. After that, or after a question, it goes on from there when called again."""
@@ -104,6 +108,8 @@ class Steps:
         risky = (call for call in waiting if call.name in tools and tools[call.name].confirm)
         if any(call not in task.confirmed for call in valid_calls(risky, tools)):
             raise _NeedsConfirmation
+        if tool.private:  # The client's job that names the chat does not wait for the answer.
+            self._private.add(task.text)
         exchange.calling_since = time.monotonic()
         with tool.queue:
             if task.gone():

@@ -127,9 +127,10 @@ class Daemon:
         if "forget" not in order:
             return self._reload()
         try:
-            return self._lasting.forget(order["forget"])
+            self._lasting.forget(order["forget"])
         except OSError as error:
             return {"error": f"{error.filename}: {error.strerror}; give it to the daemon's user"}
+        return {}
 
     def _reload(self) -> Json:
         """How it went, for `frouterd reload`."""

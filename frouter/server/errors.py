@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from frouter.text import Json, encode
+from frouter.text import Json, clip, encode
+
+_CAUSE_CHARS = 500
 
 
 class HttpError(Exception):
@@ -30,6 +32,17 @@ def bad_request(message: str) -> HttpError:
 
 def busy(cause: str) -> HttpError:
     return HttpError(503, "busy", f"{cause} Try again in a moment.", {"Retry-After": "1"})
+
+
+def upstream_failed(cause: str, timed_out: bool = False) -> HttpError:
+    remedy = "Try again, or run `frouterd check` on the box."
+    message = f"The upstream model failed ({clip(cause, _CAUSE_CHARS)}). {remedy}"
+    return HttpError(504 if timed_out else 502, "upstream-failed", message)
+
+
+def upstream_lacks(path: str, status: int, cause: str) -> HttpError:
+    message = f"The upstream does not seem to have {path} ({clip(cause, _CAUSE_CHARS)})."
+    return HttpError(status, "upstream-failed", f"{message} Use Chat Completions.")
 
 
 def stopping() -> HttpError:

@@ -2,8 +2,8 @@
 
 from frouter.app import App
 from frouter.net.transport import TransportError
-from frouter.server.delivery import HELD_BYTES, ROUTE_HEADER, Client, upstream_failed
-from frouter.server.errors import HttpError
+from frouter.server.delivery import HELD_BYTES, ROUTE_HEADER, Client
+from frouter.server.errors import HttpError, upstream_failed
 
 # No others: the owner's key must not open files, batches or fine-tuning to the LAN.
 PATHS = ("/embeddings", "/audio/transcriptions", "/audio/translations", "/audio/speech")

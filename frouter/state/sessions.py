@@ -42,6 +42,7 @@ class Question(NamedTuple):
     calls: list[tuple[str, Json | None]]
     answer_before: str
     """A digest of the latest answer in the client's history when we asked."""
+    route: str
 
     @property
     def is_private(self) -> bool:
@@ -98,10 +99,10 @@ class SessionFiles:
                 ((commonest, _),) = Counter(said for said, _ in self._openings.values()).most_common(1)
                 del self._openings[next(k for k, (said, _) in self._openings.items() if said == commonest)]
 
-    def clear(self) -> int:
+    def clear(self) -> None:
         with self.store.lock:
             self._openings.clear()
-            return self.store.clear()
+            self.store.clear()
 
     def new_context(self, turns: Sequence[list[Json]], model: str) -> Context | None:
         kept = newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)

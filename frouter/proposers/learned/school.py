@@ -74,13 +74,12 @@ class School:
                 if not self._is_due:
                     self._plan(course, max(_GATHER_S, self._rest_ends - time.monotonic()))
 
-    def forget(self) -> int:
+    def forget(self) -> None:
         with self._lock:
-            count = self._lessons.store.clear()
+            self._lessons.store.clear()
             if self._course and self.remembered.lines:
                 self.matcher, self.remembered = None, Index()
                 self.begin(self._course._replace())
-            return count
 
     def _plan(self, course: Course, delay_s: float) -> None:
         timer = threading.Timer(delay_s, self._attend, [course])

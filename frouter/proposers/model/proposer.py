@@ -9,6 +9,7 @@ from frouter.config import Config
 from frouter.loop import validate
 from frouter.models.answers import Call, Completion, holds_call_markup
 from frouter.models.client import BadGeneration, ModelError
+from frouter.models.endpoint import is_far
 from frouter.net.watch import Expired, Watch
 from frouter.proposers.model import prompts
 from frouter.proposers.model.asking import ANSWER_TOKENS, MAX_CALLS_A_ROUND, RoutingModel, opening_of
@@ -118,9 +119,12 @@ class RoutingProposer(ModelProposer):
         super().__init__(config)
         self._model = model
         self._places = Places(config.routing_timeout_s)
+        self._is_far = config.routing is not None and is_far(config.routing, config.upstreams)
 
     def propose(self, task: Task) -> Proposal:
         if task.adviser or not task.tools or (task.answers_a_question and self._config.has_second_opinion):
+            return None
+        if self._is_far and task.is_private and task.ran:
             return None
         try:
             with self._places.take(Watch(self._patience_s(task), task.gone)):
