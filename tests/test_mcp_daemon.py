@@ -63,7 +63,8 @@ def test_a_servers_tools_are_treated_like_scripts(box, routing):
     assert "picture" not in words_in(box.home / "events")
     assert "[image: image/png]" in text_of(box.chat("yes", "s"))
 
-    assert box.chat("slow").headers[ROUTE] == "upstream"
+    timed_out = box.chat("slow")
+    assert timed_out.headers[ROUTE] == "phrase" and "fx slow failed" in " ".join(text_of(timed_out).split())
     assert box.request_lines(5)[-1]["failed"] == "fx__slow"
     assert routing.requests == []
 
