@@ -89,9 +89,10 @@ TRAPS = {
     "talk": 'should I reboot the router? | reboot? | "reboot the router" | is the back door locked'
     " | did you put tea on the list | the lights are off | lights on? | can the lights turn off",
     "past": "the router rebooted | I locked the front door | front door unlocked | router restarts"
-    " | I put milk on the list",
+    " | I put milk on the list | the router is rebooting | I left the kitchen light on",
     "neighbour": "reboot the printer | shut down the router | cancel the reboot | I need a router"
-    " | take milk off the list | block the front door | set the fridge to 7 degrees",
+    " | take milk off the list | block the front door | set the fridge to 7 degrees"
+    " | lock the lights | turn the router off | set the front door",
     "number": "set the heating to twenty and a half | turn the heating up 2 degrees | set the heating to 90"
     " | set the heating to 20 at 7 | set the heating to 1,000 | turn off 2 lights",
     "free text": "add everything to the list | add it to the list | ping pong | ping me | add rice as well",

@@ -91,6 +91,10 @@ class Language:
         """Whether it is an article, a pronoun, a bare verb or the like, and so names no value."""
         return word.folded in self._tables[speech.language].common
 
+    def is_decisive(self, word: Word, speech: Speech) -> bool:
+        """Whether it is a verb, a direction or the like, which can change what a command means."""
+        return word.folded in self._tables[speech.language].decisive
+
     def is_idle(self, word: Word, speech: Speech, in_a_query: bool = False) -> bool:
         """Whether a request means the same without it. A query also does without "show" and "tell"."""
         table = self._tables[speech.language]

@@ -70,6 +70,7 @@ class Table:
         known = [*self.cues.meanings, *self.verbs.meanings, *self.numbers.meanings]
         self.vocabulary = {word for word in known if word.isalpha()}
         self.common = lexicon([self], "common", "filler", "verb").words
+        self.decisive = lexicon([self], "decisive", "verb").words
         self.idle = lexicon([self], "idle").words
         self.telling = lexicon([self], "telling").words
         for section in ("common", "topic", "filler", "opening", "closing"):

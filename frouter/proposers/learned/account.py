@@ -39,10 +39,11 @@ class Account:
     ) -> None:
         self._reading, self._profile, self._speech = reading, profile, reading.sentence.speech
         self._own = own = profile.vocabulary(reading.command)
-        self._usual, self._filler = usual[own.answers], usual[True].filler
+        self._usual = usual[own.answers]
         self._is_own = [pair in own.counts for pair in reading.pairs]
         self._is_seen = [pair in own.counts or pair in self._usual.commands.counts for pair in reading.pairs]
         self._is_common = [language.is_common(word, self._speech) for word in self._speech.words]
+        self._is_decisive = [language.is_decisive(word, self._speech) for word in self._speech.words]
         arguments = reading.command.call.arguments
         self._spelt = {name: {RARE, *spelling(value)} for name, value in arguments.items()}
         self._idle = {
@@ -54,9 +55,7 @@ class Account:
             if any(
                 token == each.noun and each.is_listed for each in reading.parameters.values()
             ):  # "In this room" names no room.
-                has_article = (
-                    at and self._is_common[at - 1] and reading.tokens[at - 1] not in self._usual.keys
-                )
+                has_article = at and self._is_small(at - 1)
                 self._idle.update(range(at - has_article, at + 1))
         self._has_verb_first = language.begins_command(reading.words, 0, self._speech.language)
         self.answers = own.answers
@@ -87,6 +86,9 @@ class Account:
 
     def has_article(self, at: int) -> bool:
         return at in self._idle and self._reading.sentence.gaps[at] == " "
+
+    def _is_small(self, at: int) -> bool:
+        return self._is_common[at] and not self._is_decisive[at]
 
     def _bears(self, cue: Cue) -> bool:
         """Whether the tool's own commands are worded so, as in "heads or tails" and "tell me if"."""
@@ -119,7 +121,9 @@ class Account:
             return Flaw.MISPLACED if is_astray else None
         if at in self._idle:
             return None
-        if not uses and token not in usual.filler:
+        if not uses and (self._is_small(at) or self._is_common[at] and self._is_asked):
+            return None if self._is_asked or all(sides) else Flaw.ODD
+        if not uses and not (token in usual.filler and self._is_asked):
             if not self.answers or token in usual.keys or usual.is_talk(token) and not self._is_common[at]:
                 return Flaw.NEW
             if stem(token) in self._own.counts:
@@ -142,14 +146,16 @@ class Account:
     def _of_value(self, name: str, parameter: Parameter) -> Iterator[Finding]:
         command, words = self._reading.command, self._reading.words
         label, arguments = command.label(name), command.call.arguments
-        small = {word for word in words if word in self._filler and self._usual.talk.rate(word) >= 0.015}
         # "Raise" means "up" in "raise the volume 10", but not in "raise it to 50".
-        is_set = parameter.names.get(NUMBER) == label
-        is_set_to = is_set and any(f"{word} {NUMBER}" in pairs(words) for word in small)
-        for at, word in enumerate(words):
-            may_mean = not (is_set_to or word in (NUMBER, *small) or at in self._idle)
-            hints_away = parameter.hints.get(word, label) != label or is_set and word not in self._usual.keys
-            if parameter.names.get(word, label) != label or may_mean and hints_away:
+        is_set = parameter.names.get(NUMBER) == label and NUMBER in words[1:]
+        before = words.index(NUMBER, 1) - 1 if is_set else 0
+        is_link = parameter.names.get(words[before]) == label or self._is_small(before)
+        is_spelt = bool(label) and set(spelling(label)) <= set(words)
+        for at, word in enumerate(() if is_set and is_link else words):
+            hints_away = parameter.hints.get(word, label) != label and (self._is_decisive[at] or not is_spelt)
+            may_change = parameter.names.get(NUMBER) == label and word not in self._usual.keys
+            may_mean = word[0].isalnum() and not (self._is_small(at) or at in self._idle)
+            if parameter.names.get(word, label) != label or may_mean and (hints_away or may_change):
                 yield Flaw.CONFLICT, at
         yield from ((Flaw.CONFLICT, at) for at in parameter.fragments(words))
         if any(need not in arguments for need in self._profile.needs.get(f"{name}={label}", ())):

@@ -217,6 +217,8 @@ def _meanings(
         )
         if label and times >= 0.85 * used.total() and (is_no_accident or word in (*spellings[label], NUMBER)):
             names[word] = label
+    if NUMBER not in names:  # Then a number says nothing about the label.
+        unnumbered = uses
     hints = {
         word: label
         for label, words in labelled
@@ -224,4 +226,8 @@ def _meanings(
         for word in words
         if (uses if word == NUMBER or NUMBER in words else unnumbered)[word].keys() == {label}
     }
+    for word, used in unnumbered.items():
+        [(label, times)] = used.most_common(1)
+        if label and times >= max(2, 0.75 * used.total(), known.get(word, 0) / 4):
+            hints.setdefault(word, label)
     return names, hints
