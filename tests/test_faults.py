@@ -81,9 +81,7 @@ def test_a_deleted_log_comes_back(box):
 
 def test_a_clock_that_jumps_at_every_look(box, upstream):
     box.configure()
-    box.launch(
-        command=patched("import itertools, time; time.time = itertools.cycle([9.0, 4e9, 1e9]).__next__")
-    )
+    box.launch(command=patched("import itertools, time; time.time = itertools.count(9.0, 1e7).__next__"))
     assert remembers(box, upstream)
 
 

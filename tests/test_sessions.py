@@ -107,7 +107,7 @@ def test_context_and_pending_turns_are_bounded(tmp_path):
     for reply, kept in (("ok", sessions.MAX_PENDING_TURNS), ("x" * 50_000, 8)):
         session = sessions.Stored()
         for n in range(50):
-            session = session.with_pending(str(n), reply)
+            session = session.with_pending(str(n), reply, store.now())
         assert [int(said) for said, _, _ in session.pending] == list(range(50 - kept, 50))
 
 

@@ -64,10 +64,9 @@ def _takes_up(text: str, held: Held | None, language: Language) -> bool:
     """Whether the message says more about the question: it repeats a value, or goes on after a yes or no."""
     if is_bare_answer(text, language):
         return False
-    values = (
-        value for call in (held.task.asked if held else ()) for value in (call.arguments or {}).values()
-    )
-    repeats = any(len(said) > 2 and said.casefold() in text.casefold() for said in map(as_text, values))
+    asked = held.task.asked if held else []
+    values = (as_text(value).casefold() for call in asked for value in (call.arguments or {}).values())
+    repeats = any(len(value) > 2 and value in text.casefold() for value in values)
     return repeats or any(is_bare_answer(text[: word.end], language) for word in split(text)[:3])
 
 

@@ -114,9 +114,7 @@ class Router:
 
     def _decide(self, turn: Turn, session: Session, exchange: Exchange) -> None:
         task = self._task_for(turn, session, exchange)
-        is_stored = (
-            task is exchange.task and task.ending is not None and session.is_named
-        )  # By an earlier try.
+        is_stored = session.is_named and task is exchange.task and task.ending is not None
         exchange.task = task
         ending = self._finish(task, exchange)
         exchange.why = ending.why
@@ -128,7 +126,7 @@ class Router:
             return
         reply = self._answer(exchange, task, task.caveat + ending.reply)
         question = confirm.as_asked(reply, task, turn) if ending.why == "confirm" else None
-        if not is_stored:
+        if not is_stored:  # By the request that this one repeats.
             session.answered(turn, exchange, reply, question, self._config)
         if question:
             self._next_session(turn, reply).hold(task, question)

@@ -131,7 +131,7 @@ class Session:
         """Without those that have lapsed. A session without an id has none, since it resends every turn."""
         stored = self._files.load(self.key).pending if self.is_named else ()
         lapse_s = max(PENDING_LAPSE_S, config.fr_context_history.idle_s)
-        if lapsed := [local for local in stored if abs(time.time() - local.time) > lapse_s]:
+        if lapsed := [local for local in stored if self._files.age_s(local.at) > lapse_s]:
             self.drop_pending(lapsed)
         return [local for local in stored if local not in lapsed]
 
@@ -142,6 +142,7 @@ class Session:
         task = exchange.task
         assert task
         context = self._context_after(task, reply, config)
+        asks_back = context is not None and not task.ran and asks(reply)  # A yes would now answer this.
         if context is None and _preserves(config):
             context = self.load(turn, config).context
 
@@ -149,10 +150,10 @@ class Session:
             stored = stored._replace(
                 name=exchange.session_name,
                 context=context if exchange.sets_context else stored.context,
-                question=question or (None if context and asks(reply) and not task.ran else stored.question),
+                question=question or (None if asks_back else stored.question),
             )
             is_pending = self.is_named and reply and not task.is_private
-            return stored.with_pending(turn.text, reply) if is_pending else stored
+            return stored.with_pending(turn.text, reply, self._files.now()) if is_pending else stored
 
         if turn.is_lone and not question:
             self._files.keep_opening(turn.key_after(reply), turn.text, change(Stored()))
@@ -186,10 +187,8 @@ class Session:
         return not any(earlier.holds_up_the_next() for earlier in before)
 
     def _context_after(self, task: Task, reply: str, config: Config) -> Context | None:
-        if (
-            not (task.ending and task.ending.complete and config.fr_context_history.enabled)
-            or task.is_private
-        ):
+        is_complete = task.ending and task.ending.complete
+        if task.is_private or not (is_complete and config.fr_context_history.enabled):
             return None
         latest = [*task.messages, {"role": "assistant", "content": reply}]
         usual = [_shortened(message, _KEPT_TEXT_CHARS) for message in latest]

@@ -1,5 +1,6 @@
 """What is stored of a session: the models' context, the turns that the upstream has not seen, a question."""
 
+import math
 import secrets
 import time
 from collections import Counter
@@ -19,6 +20,10 @@ MAX_PENDING_BYTES = 32 * 1024
 _PENDING_REPLY_CHARS = 4000
 
 
+Moment = tuple[str, float, float]
+"""The daemon's run, its monotonic clock and the wall clock."""
+
+
 class Context(NamedTuple):
     turns: list[list[Json]]
     """The messages of each turn, from the user's to the reply."""
@@ -32,7 +37,7 @@ class Context(NamedTuple):
 class Pending(NamedTuple):
     message: str
     reply: str
-    time: float
+    at: Moment
 
 
 class Question(NamedTuple):
@@ -56,8 +61,8 @@ class Stored(NamedTuple):
     pending: tuple[Pending, ...] = ()
     question: Question | None = None
 
-    def with_pending(self, message: str, reply: str) -> "Stored":
-        pending = [*self.pending, Pending(message, clip(reply, _PENDING_REPLY_CHARS), time.time())]
+    def with_pending(self, message: str, reply: str, at: Moment) -> "Stored":
+        pending = [*self.pending, Pending(message, clip(reply, _PENDING_REPLY_CHARS), at)]
         return self._replace(pending=tuple(newest(pending, MAX_PENDING_TURNS, MAX_PENDING_BYTES)))
 
 
@@ -75,7 +80,7 @@ class SessionFiles:
         return Stored(
             saved["name"],
             saved["context"] and Context(**saved["context"]),
-            tuple(Pending(*turn) for turn in saved["pending"]),
+            tuple(Pending(message, reply, tuple(at)) for message, reply, at in saved["pending"]),
             saved["question"] and Question(*saved["question"]),
         )
 
@@ -106,14 +111,23 @@ class SessionFiles:
 
     def new_context(self, turns: Sequence[list[Json]], model: str) -> Context | None:
         kept = newest(turns, MAX_CONTEXT_TURNS, MAX_CONTEXT_BYTES)
-        return Context(kept, model, self._run, time.monotonic(), time.time()) if kept else None
+        return Context(kept, model, *self.now()) if kept else None
 
     def is_live(self, context: Context, idle_s: float, preserve: bool) -> bool:
-        # The wall clock can be stepped, so it is asked only across a restart.
-        if context.run == self._run:
-            return preserve or time.monotonic() - context.monotonic <= idle_s
-        return not preserve and 0 <= time.time() - context.wall <= idle_s
+        if preserve:
+            return context.run == self._run
+        return self.age_s((context.run, context.monotonic, context.wall)) <= idle_s
+
+    def now(self) -> Moment:
+        return self._run, time.monotonic(), time.time()
+
+    def age_s(self, moment: Moment) -> float:
+        """The wall clock can be stepped, so it is asked only across a restart."""
+        run, monotonic, wall = moment
+        age = time.monotonic() - monotonic if run == self._run else time.time() - wall
+        return age if age >= 0 else math.inf
 
 
 def _from_format_1(saved: Json, written: float) -> Json:
-    return {**saved, "pending": [[*turn, written] for turn in saved["pending"]], "question": None}
+    pending = [[*turn, ("", 0, written)] for turn in saved["pending"]]
+    return {**saved, "pending": pending, "question": None}
