@@ -10,9 +10,9 @@ from frouter.config import Config, Model
 from frouter.config.keys import Keys
 from frouter.language import Language
 from frouter.models.answers import Call, Completion
-from frouter.proposers.task import Doubt, Ending, ExactProposer, Proposer
+from frouter.proposers.task import Doubt, Ending, ExactProposer, Proposer, Task
 from frouter.routing import session
-from frouter.routing.exchange import Answer
+from frouter.routing.exchange import Answer, Exchange
 from frouter.routing.router import Past, Router
 from frouter.routing.turn import Caller, Turn
 from frouter.tools.tool import Result, Tool, no_parameters
@@ -140,3 +140,10 @@ def test_a_fault_after_an_action_is_on_record_and_its_retry_runs_nothing(tmp_pat
         bench.send(Turn("fan", ME, session_id))
     assert (bench.send(Turn("fan", ME, session_id)).action, bench.runs) == (Answer("Whirr."), ["fan"])
     assert len(list((tmp_path / "history").iterdir())) == 1
+
+
+def test_of_two_abandoned_tries_a_retry_takes_the_one_that_acted():
+    idle, acted, retry = (Exchange(Turn("fan", ME), lambda: True) for _ in range(3))
+    idle.task, acted.task = Task("fan"), Task("fan")
+    acted.task.run_numbers["fan"] = 1
+    assert session.retried_by(retry, [idle, acted]) is acted

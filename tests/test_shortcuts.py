@@ -253,3 +253,21 @@ def test_the_answer_to_a_question_neither_replays_a_route_nor_replaces_it(box, r
     assert text_of(box.chat("light up", "s")) == "Noted."
     assert route_of(box.chat("light up")) == "memory"
     assert box.runs == ['lamp {"on":true}', 'note {"text":"light up"}', 'lamp {"on":true}']
+
+
+def test_a_route_that_stands_by_itself_stays_so_when_its_results_change(box, routing):
+    routing.script(calls("meter"))
+    routing.default = "TASK_COMPLETE"
+    box.start().chat("how warm?")
+    for level in "2345":
+        (box.home / "level").write_text(level)
+        response = box.chat("how warm?", "s")
+        assert (route_of(response), text_of(response)) == ("memory", f"It reads {level}.")
+
+
+def test_a_reply_that_was_worded_in_one_callers_chat_is_not_told_to_another(box, routing):
+    kim, lee = ({"Authorization": f"Bearer key-of-{name}"} for name in ("kim", "lee"))
+    routing.script(calls("gauge"), done("It is 1, and your lamp is on."), done("It is 1."))
+    box.start(api_keys=["key-of-kim", "key-of-lee"]).chat("lamp on", "s", kim)
+    told = [text_of(box.chat("gauge level", "s", key)) for key in (kim, kim, lee, kim)]
+    assert told == ["It is 1, and your lamp is on."] * 2 + ["It is 1."] * 2

@@ -23,6 +23,8 @@ class Route(NamedTuple):
     results: list[str]
     """A digest for each step."""
     reply: str
+    told_to: str | None
+    """The only caller who may hear the reply, if a model worded it with their earlier turns in view."""
     verbatim: list[str]
     """The words of the message that became arguments, whose case therefore counts."""
     was_guarded: bool
@@ -50,9 +52,11 @@ class Memory(Proposer):
         route = self._recall(task)
         if route is None or list(map(_results, rounds)) != route.results[: len(rounds)]:
             return None
-        if len(rounds) == len(route.steps):
-            return Ending("remembered", route.reply, complete=True)
-        return Completion(calls=tuple(Call(*call) for call in route.steps[len(rounds)]))
+        if len(rounds) < len(route.steps):
+            return Completion(calls=tuple(Call(*call) for call in route.steps[len(rounds)]))
+        return (
+            Ending("remembered", route.reply, complete=True) if route.told_to in (None, task.caller) else None
+        )
 
     def ended(self, task: Task) -> None:
         assert task.ending
@@ -80,14 +84,23 @@ class Memory(Proposer):
         return route if fits_context and route.verbatim == _verbatim(task, route.steps) else None
 
     def _remember(self, task: Task, reply: str) -> None:
-        rounds, known = task.transcript.rounds, self._store.peek(self._key(task, task.tools))
+        rounds, key = task.transcript.rounds, self._key(task, task.tools)
         steps = [[(done.call.name, done.call.arguments or {}) for done in outcomes] for outcomes in rounds]
-        after = digest(list(_calls_in(task.context[-1:])))
-        same_elsewhere = bool(known) and digest(known["steps"]) == digest(steps) and known["after"] != after
-        context = None if self._stands_alone(task, steps[0], same_elsewhere) else _said_in(task.context)
-        results, verbatim = list(map(_results, rounds)), _verbatim(task, steps)
-        route = Route(steps, results, reply, verbatim, self._is_guarded(), context, after)
-        self._store.put(self._key(task, task.tools), route._asdict())
+        after, known = digest(list(_calls_in(task.context[-1:]))), self._store.peek(key)
+        is_same = bool(known) and digest(known["steps"]) == digest(steps)
+        stood_alone = is_same and known["context"] is None
+        stands_alone = stood_alone or self._stands_alone(task, steps[0], is_same and known["after"] != after)
+        route = Route(
+            steps,
+            list(map(_results, rounds)),
+            reply,
+            task.caller if task.context and reply != task.templated_reply() else None,
+            _verbatim(task, steps),
+            self._is_guarded(),
+            None if stands_alone else _said_in(task.context),
+            after,
+        )
+        self._store.put(key, route._asdict())
 
     def _stands_alone(self, task: Task, calls: list[tuple[str, Json]], same_elsewhere: bool) -> bool:
         """Whether nothing in the calls can have come from the context, also in a language without a table."""

@@ -86,6 +86,7 @@ class Task:
         """The model's, in its latest call, where that is known."""
 
         # These belong to the request that carries the task now.
+        self.caller = ""
         self.all_tools: Mapping[str, Tool] = {}
         self.tools: Mapping[str, Tool] = {}
         """Those that the caller may use."""

@@ -153,7 +153,7 @@ class Router:
         task.all_tools = task.tools = self.tools
         if turn.caller.tools is not None:
             task.tools = {name: tool for name, tool in self.tools.items() if turn.caller.may_use(name)}
-        task.language = self._language
+        task.caller, task.language = turn.caller.id, self._language
         task.is_known_private |= not turn.skip and self._past.private.holds(task.text)
         return task
 

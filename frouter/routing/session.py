@@ -202,7 +202,8 @@ class Session:
 def retried_by(exchange: Exchange, earlier: Sequence[Exchange]) -> Exchange | None:
     since = exchange.arrived_at - RETRY_WITHIN_S
     alike = (e for e in earlier if e.fingerprint == exchange.fingerprint and e.text == exchange.text)
-    return next((e for e in alike if e.ended_at > since and e.is_abandoned()), None)
+    abandoned = (e for e in alike if e.ended_at > since and e.is_abandoned())
+    return max(abandoned, key=lambda e: bool(e.task and e.task.run_numbers), default=None)
 
 
 def _shortened(message: Json, limit: int) -> Json:
