@@ -102,7 +102,7 @@ def test_sessions_are_capped(tmp_path, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
     kept = sessions.SessionFiles(tmp_path, print)
     for key in "abc":
-        kept.update(key, lambda session: session.with_pending("lamp on", "Done."))
+        kept.update(key, lambda session: session.with_pending("lamp on", "Done.", kept.now()))
     assert [key for key in "abc" if kept.load(key).pending] == ["b", "c"]
 
 
