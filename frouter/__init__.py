@@ -21,12 +21,12 @@ if TYPE_CHECKING:
         ExecutionResult,
         Executor,
         ExecutorSettings,
+        ModelError,
         ToolCallRecord,
         ToolSpec,
+        Usage,
         create_executor,
     )
-    from frouter.models.answers import Usage
-    from frouter.models.client import ModelError
 else:
 
     def __getattr__(name):
@@ -36,6 +36,5 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'frouter' has no attribute {name!r}")
         from frouter import executor
-        from frouter.models import client
 
-        return getattr(client if name == "ModelError" else executor, name)
+        return getattr(executor, name)

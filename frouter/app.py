@@ -174,5 +174,5 @@ def _setup(config: Config, tools: dict[str, Tool]) -> str:
         [(tool.spec, tool.reply, tool.confirm) for tool in tools.values()],
         (prompts.system_prompt(check), prompts.check_question(check)),
         (config.routing.base_url, config.routing.model, config.routing.extra_body),
-        (config.routing_confidence, config.max_tool_rounds, vars(check)),
+        (config.routing_confidence, config.max_tool_rounds, check._asdict()),
     )

@@ -5,18 +5,20 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 from frouter import config
 from frouter.config.readers import block, seconds, whole_number
 from frouter.loop import Transcript, run_loop
-from frouter.models.answers import Completion, Usage
+from frouter.models import answers
+from frouter.models.answers import Completion
 from frouter.models.client import ModelClient, Offer
+from frouter.models.client import ModelError as ModelError
 from frouter.net.watch import Watch
 from frouter.text import Json
-from frouter.tools.schema import schema_problem
+from frouter.tools.schema_syntax import schema_problem
 from frouter.tools.tool import NAME_PATTERN, Result, Tool, no_parameters
 
 Backend = Literal["router-tools", "router"]
@@ -53,6 +55,22 @@ class ToolCallRecord:
     result: str
     """What the model was given."""
     ok: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, as the server counted them. The daemon has its own, since `dataclasses` takes 0.8 MB."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    known: bool = True
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*answers.Usage(*astuple(self)) + answers.Usage(*astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -109,7 +127,7 @@ class Executor:
                 ToolCallRecord(done.call.name, done.call.arguments, done.result.text, done.result.ok)
                 for done in transcript.outcomes
             ],
-            usage=sum((completion.usage for completion in completions), Usage()),
+            usage=sum((Usage(*completion.usage) for completion in completions), Usage()),
             messages=transcript.messages,
         )
 

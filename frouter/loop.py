@@ -6,10 +6,9 @@ for confirmation, or because the client hung up) goes on from there when it is r
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
-from frouter.models.answers import Call, Completion, mint_id
+from frouter.models.answers import Call, Completion
 from frouter.text import Json, dig
 from frouter.tools.schema import BadArguments, conform
 from frouter.tools.tool import Result, Tool
@@ -36,7 +35,8 @@ class Transcript:
     def add(self, completion: Completion) -> None:
         used = {dig(call, "id") for message in self.messages for call in message.get("tool_calls") or ()}
         for call in completion.calls:
-            self.waiting.append(replace(call, id=mint_id()) if call.id in used else call)
+            unused_id = "" if call.id in used else call.id
+            self.waiting.append(Call(call.name, call.arguments, unused_id, call.provider_fields))
             used.add(call.id)
         self.messages.append(completion._replace(calls=tuple(self.waiting)).wire())
         if completion.calls:
@@ -55,7 +55,7 @@ def validate(call: Call, tools: Mapping[str, Tool]) -> Call | Result:
     if call.arguments is None:
         return Result.failure("The arguments are not one whole JSON object.")
     try:
-        return replace(call, arguments=conform(call.arguments, tools[call.name].parameters))
+        return call.with_arguments(conform(call.arguments, tools[call.name].parameters))
     except BadArguments as error:
         return Result.failure(f"Not run: {error}")
 

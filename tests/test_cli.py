@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 from fake_model import calls, done, error
@@ -434,7 +434,7 @@ def test_the_first_tool_and_the_tools_page_can_be_followed(box):
     )
     assert followed.returncode == 0, followed.stderr
     assert expected and followed.stdout.replace(str(box.home), "/home/user").endswith("".join(expected))
-    assert [field.name for field in fields(Declaration) if f"`{field.name}`" not in page] == ["origin"]
+    assert [name for name in Declaration._fields if f"`{name}`" not in page] == ["origin"]
 
 
 def test_ask_is_asked_back_as_the_daemons_clients_are(box, upstream):

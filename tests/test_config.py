@@ -1,6 +1,5 @@
 """config.json, and its page in the manual."""
 
-import dataclasses
 import json
 import re
 from pathlib import Path
@@ -20,15 +19,15 @@ MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "small"}
 
 def defaults(kind, prefix=""):
     """Each key with its default as JSON, or with "required"."""
-    for field in dataclasses.fields(kind):
-        if not field.metadata:
+    for name in kind._fields:
+        if name == "file":
             continue
-        if field.default_factory is dataclasses.MISSING:
-            yield prefix + field.name, "required"
-        elif dataclasses.is_dataclass(value := field.default_factory()):
-            yield from defaults(value, f"{field.name}.")
+        if name not in kind._field_defaults:
+            yield prefix + name, "required"
+        elif hasattr(value := kind._field_defaults[name], "_fields"):
+            yield from defaults(value, f"{name}.")
         else:
-            yield prefix + field.name, json.loads(json.dumps(value, default=str))
+            yield prefix + name, json.loads(json.dumps(value, default=str))
 
 
 def test_the_manual_has_every_key_with_its_default():
@@ -56,6 +55,12 @@ def test_the_defaults_are_function_routers():
         "fr_context_preserve.enabled": False,
         "debug_logging.enabled": False,
     }.items() <= dict(defaults(Config)).items()
+
+
+def test_a_printed_config_shows_no_key():
+    server = {"url": "http://nas/mcp", "tools": "*", "headers": {"Authorization": "a-secret"}}
+    settings = {"upstream": MODEL | {"api_key": "a-secret"}, "api_keys": ["a-secret"]}
+    assert "a-secret" not in str(from_json(settings | {"mcp_servers": {"nas": server}}, FILE))
 
 
 def test_paths_start_at_the_file_and_expand(monkeypatch):

@@ -14,7 +14,8 @@ import pytest
 from frouter.config import McpServer
 from frouter.config.userfiles import ConfigError
 from frouter.text import CUT_MARK
-from frouter.tools.mcp import Host, McpServers, http, servers, session, translation
+from frouter.tools.mcp import http, servers, session, translation
+from frouter.tools.mcp.servers import Host, McpServers
 from frouter.tools.tool import MAX_OUTPUT_BYTES, NAME_PATTERN, Result
 
 pytest.importorskip("mcp")

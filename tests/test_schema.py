@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from frouter.text import dump
 from frouter.tools import patterns
-from frouter.tools.schema import BadArguments, conform, schema_problem
+from frouter.tools.schema import BadArguments, conform
+from frouter.tools.schema_syntax import schema_problem
 
 INTEGER, NUMBER, STRING = {"type": "integer"}, {"type": "number"}, {"type": "string"}
 DEFINITIONS = {

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
         tool = parse(row)
         name, target = tool["name"], config.scripts_dir / f"{tool['name']}.sh"
         if name in declared:
-            is_ours = all(vars(declared[name])[key] == tool[key] for key in ("description", "parameters"))
+            is_ours = all(getattr(declared[name], key) == tool[key] for key in ("description", "parameters"))
         else:
             is_ours = name not in scripts or contents(scripts[name]) == copies[target].read_bytes()
             rows += [row] * is_ours

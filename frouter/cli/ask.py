@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -70,7 +69,7 @@ def _opened(config: Config) -> Iterator[App]:
     with ExitStack() as stack:
         logs = None
         if owners - {0, os.geteuid()}:  # As under sudo: the daemon could not write the files that we leave.
-            config = replace(config, state_dir=Path(stack.enter_context(TemporaryDirectory())))
+            config = config._replace(state_dir=Path(stack.enter_context(TemporaryDirectory())))
             logs = local.Unlogged(config)
         yield stack.enter_context(local.opened(config, logs))
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from frouter.app import App
 from frouter.cli.findings import Finding
@@ -30,7 +29,7 @@ def routing(app: App) -> Iterator[Finding]:
     if config.routing is None:
         yield Finding("warning", "routing", "not set, so no model on the box is asked; it is optional")
         return
-    patient = replace(config, routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=None)
+    patient = config._replace(routing_timeout_s=WARM_UP_LIMIT_S, routing_confidence=None)
     trial = RoutingModel(config.routing, patient, [_TRIAL_TOOL], lambda _: None)
     task = Task(_TRIAL_MESSAGE)
     task.tools = {_TRIAL_TOOL.name: _TRIAL_TOOL}

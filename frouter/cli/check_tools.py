@@ -14,7 +14,7 @@ from frouter.tools.scripts import BadScript, command_for
 from frouter.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from frouter.tools.mcp import ServerOffer
+    from frouter.tools.mcp.servers import ServerOffer
 
 _BYTES_PER_TOKEN = 4
 

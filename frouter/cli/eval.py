@@ -5,7 +5,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,7 +90,7 @@ def _apart(app: App, trials: list[Trial], proposers: Sequence[Proposer]) -> Json
 
 def _unguarded(app: App, trials: list[Trial], proposers: Sequence[Proposer]) -> list[tuple[str, float]]:
     """Each grade at the lowest threshold. A case is tried again only where that could change it."""
-    loose = replace(app.config, routing_confidence=scoring.THRESHOLDS[0])
+    loose = app.config._replace(routing_confidence=scoring.THRESHOLDS[0])
     if not (app.model and loose.routing):
         return []
     model = RoutingModel(loose.routing, loose, list(app.router.tools.values()), app.logs.warn)

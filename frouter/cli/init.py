@@ -11,7 +11,7 @@ from frouter.cli import EXIT_USAGE
 from frouter.cli.home import command_line, config_path
 from frouter.cli.output import Failure, show
 from frouter.cli.starter import write_home
-from frouter.config.readers import Invalid, Reader, header_value, url, whole_number, words
+from frouter.config.readers import Invalid, Reader, header_value, http_url, whole_number, words
 from frouter.text import Json
 
 _ROLES = {"routing": "a small tool-calling model", "upstream": "the model for everything else"}
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _address(value: Any, key: str) -> str:
     """A `${VAR}` is looked up at each start, and need not be set now."""
-    return words(value, key) if "${" in value else url(value, key)
+    return words(value, key) if "${" in value else http_url(value, key)
 
 
 def _from_flags(options: argparse.Namespace) -> Json:

@@ -1,14 +1,10 @@
-"""config.json: the one table of settings. A test keeps docs/configuration.md in step with it.
-
-The classes have no `repr`, which could show a key.
-"""
+"""config.json: the one table of settings. A test keeps docs/configuration.md in step with it."""
 
 import os
 import re
-from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 from frouter.config.readers import (
     Invalid,
@@ -16,6 +12,7 @@ from frouter.config.readers import (
     boolean,
     header_value,
     http_headers,
+    http_url,
     json_object,
     list_of,
     mapping_of,
@@ -25,11 +22,8 @@ from frouter.config.readers import (
     optional,
     path,
     seconds,
-    setting,
     string,
-    url,
     whole_number,
-    without_comments,
     words,
 )
 from frouter.config.userfiles import ConfigError, read_json
@@ -43,48 +37,45 @@ _host = matching(r"[\w.-]+(:\d+)?|\[[\w:.]+\](:\d+)?", "a host name such as box.
 _origin = matching(r"[A-Za-z][\w+.-]*://[^/\s*]+/?", "an origin such as https://chat.example:8443")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    base_url: str = setting(url)
-    model: str = setting(words)
-    api_key: str | None = setting(optional(header_value), None)
-    extra_body: Json = setting(lambda value, key: without_comments(json_object(value, key)), {})
-    headers: dict[str, str | None] = setting(http_headers, {})
+class Model(NamedTuple):
+    base_url: Annotated[str, http_url]
+    model: Annotated[str, words]
+    api_key: Annotated[str | None, optional(header_value)] = None
+    extra_body: Annotated[Json, mapping_of(lambda value, _: value)] = {}
+    headers: Annotated[dict[str, str | None], http_headers] = {}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Switch:
-    enabled: bool = setting(boolean, False)
+class Switch(NamedTuple):
+    enabled: Annotated[bool, boolean] = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CompletionCheck:
-    enabled: bool = setting(boolean, True)
-    mode: str = setting(matching("permissive|strict", '"permissive" or "strict"'), "permissive")
-    always_true: bool = setting(boolean, False)
+class CompletionCheck(NamedTuple):
+    enabled: Annotated[bool, boolean] = True
+    mode: Annotated[str, matching("permissive|strict", '"permissive" or "strict"')] = "permissive"
+    always_true: Annotated[bool, boolean] = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ContextHistory:
-    enabled: bool = setting(boolean, True)
-    idle_s: float = setting(number(0, 10**9), 600.0)
+class ContextHistory(NamedTuple):
+    enabled: Annotated[bool, boolean] = True
+    idle_s: Annotated[float, number(0, 10**9)] = 600.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SecondOpinion:
-    enabled: bool = setting(boolean, True)
+class SecondOpinion(NamedTuple):
+    enabled: Annotated[bool, boolean] = True
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RouteMemory:
-    enabled: bool = setting(boolean, True)
-    max_entries: int = setting(whole_number(1, 100_000), 1000)
+class RouteMemory(NamedTuple):
+    enabled: Annotated[bool, boolean] = True
+    max_entries: Annotated[int, whole_number(1, 100_000)] = 1000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class BuiltinTools:
-    enabled: bool = setting(boolean, True)
-    roots: tuple[Path, ...] = setting(list_of(path), (Path("files"),))
+class BuiltinTools(NamedTuple):
+    enabled: Annotated[bool, boolean] = True
+    roots: Annotated[tuple[Path, ...], list_of(path)] = (Path("files"),)
+
+
+def _path_or_none(value: Any, key: str) -> Path | None:
+    return None if value in (None, "") else path(value, key)
 
 
 def _tool_names(value: Any, key: str) -> tuple[str, ...] | None:
@@ -93,15 +84,14 @@ def _tool_names(value: Any, key: str) -> tuple[str, ...] | None:
     return None if value == "*" else list_of(words)(value, key)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class McpServer:
-    tools: tuple[str, ...] | None = setting(_tool_names)  # None stands for "*".
-    command: str | None = setting(words, None)
-    args: tuple[str, ...] = setting(list_of(string), ())
-    env: dict[str, str] = setting(mapping_of(string), {})
-    url: str | None = setting(url, None)
-    headers: dict[str, str | None] = setting(http_headers, {})
-    confirm: bool | None = setting(boolean, None)
+class McpServer(NamedTuple):
+    tools: Annotated[tuple[str, ...] | None, _tool_names]  # None stands for "*".
+    command: Annotated[str | None, words] = None
+    args: Annotated[tuple[str, ...], list_of(string)] = ()
+    env: Annotated[dict[str, str], mapping_of(string)] = {}
+    url: Annotated[str | None, http_url] = None
+    headers: Annotated[dict[str, str | None], http_headers] = {}
+    confirm: Annotated[bool | None, boolean] = None
 
 
 def _mcp_server(value: Any, key: str) -> McpServer:
@@ -113,11 +103,10 @@ def _mcp_server(value: Any, key: str) -> McpServer:
     return server
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ApiKey:
-    key: str = setting(_caller_key)
-    name: str = setting(matching(r"[\w.-]{1,64}", "1 to 64 letters, digits, _, . or -"))
-    tools: tuple[str, ...] | None = setting(_tool_names, None)  # With wildcards. None stands for all.
+class ApiKey(NamedTuple):
+    key: Annotated[str, _caller_key]
+    name: Annotated[str, matching(r"[\w.-]{1,64}", "1 to 64 letters, digits, _, . or -")]
+    tools: Annotated[tuple[str, ...] | None, _tool_names] = None  # With wildcards. None stands for all.
 
 
 def _api_keys(value: Any, key: str) -> tuple[ApiKey, ...]:
@@ -125,52 +114,55 @@ def _api_keys(value: Any, key: str) -> tuple[ApiKey, ...]:
         return block(ApiKey)(item, place) if isinstance(item, dict) else ApiKey(_caller_key(item, place), "")
 
     keys = list_of(entry)(value, key)
-    if len({entry.key for entry in keys}) < len({(entry.key, entry.name, entry.tools) for entry in keys}):
+    if len({entry.key for entry in keys}) < len(set(keys)):
         raise Invalid(key, "holds the same key under two names or lists of tools; give each its own key")
     return keys
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Config:
-    listen_host: str = setting(words, "127.0.0.1")
-    listen_port: int = setting(whole_number(0, 65535), 18790)
-    functions_file: Path = setting(path, Path("functions.jsonl"))
-    examples_file: Path = setting(path, Path("examples.jsonl"))
-    scripts_dir: Path = setting(path, Path("scripts"))
-    tools_base_dir: Path | None = setting(lambda v, key: None if v in (None, "") else path(v, key), None)
-    state_dir: Path = setting(path, Path("state"))
-    logs_dir: Path = setting(path, Path("logs"))
-    log_max_bytes: int = setting(whole_number(1024, 2**40), 10 * 2**20)
-    debug_logging: Switch = setting(block(Switch), Switch())
+for _holds_a_key in (Model, McpServer, ApiKey):
+    _holds_a_key.__repr__ = object.__repr__  # type: ignore[method-assign]
 
-    routing: Model | None = setting(optional(block(Model)), None)
-    upstream: Model | None = setting(optional(block(Model)), None)
-    upstream_fallbacks: tuple[Model, ...] = setting(list_of(block(Model)), ())
-    upstream_models: tuple[str, ...] = setting(list_of(words), ())
-    routing_timeout_s: float = setting(seconds, 10.0)
-    upstream_timeout_s: float = setting(seconds, 600.0)
 
-    max_tool_rounds: int = setting(whole_number(1, 100), 3)
-    tool_exec_timeout_s: float = setting(seconds, 30.0)
-    routing_confidence: float | None = setting(optional(number(0, 1)), None)
-    second_opinion: SecondOpinion = setting(block(SecondOpinion), SecondOpinion())
-    fr_completion_check: CompletionCheck = setting(block(CompletionCheck), CompletionCheck())
-    fr_context_history: ContextHistory = setting(block(ContextHistory), ContextHistory())
-    fr_context_preserve: Switch = setting(block(Switch), Switch())
-    route_memory: RouteMemory = setting(block(RouteMemory), RouteMemory())
-    ignore_words: tuple[str, ...] = setting(list_of(words), ())
-    yes_words: tuple[str, ...] = setting(list_of(words), ())
-    bypass_patterns: tuple[str, ...] = setting(list_of(words), ())
-    builtin_tools: BuiltinTools = setting(block(BuiltinTools), BuiltinTools())
-    mcp_servers: dict[str, McpServer] = setting(mapping_of(_mcp_server), {})
+class Config(NamedTuple):
+    listen_host: Annotated[str, words] = "127.0.0.1"
+    listen_port: Annotated[int, whole_number(0, 65535)] = 18790
+    functions_file: Annotated[Path, path] = Path("functions.jsonl")
+    examples_file: Annotated[Path, path] = Path("examples.jsonl")
+    scripts_dir: Annotated[Path, path] = Path("scripts")
+    tools_base_dir: Annotated[Path | None, _path_or_none] = None
+    state_dir: Annotated[Path, path] = Path("state")
+    logs_dir: Annotated[Path, path] = Path("logs")
+    log_max_bytes: Annotated[int, whole_number(1024, 2**40)] = 10 * 2**20
+    debug_logging: Annotated[Switch, block(Switch)] = Switch()
 
-    api_keys: tuple[ApiKey, ...] = setting(_api_keys, ())
-    trusted_networks: tuple[IPv4Network | IPv6Network, ...] = setting(list_of(network), ())
-    allowed_hosts: tuple[str, ...] = setting(list_of(_host), ())
-    cors_origins: tuple[str, ...] = setting(list_of(_origin), ())
-    max_body_bytes: int | None = setting(optional(whole_number(1024, 2**30)), None)
+    routing: Annotated[Model | None, optional(block(Model))] = None
+    upstream: Annotated[Model | None, optional(block(Model))] = None
+    upstream_fallbacks: Annotated[tuple[Model, ...], list_of(block(Model))] = ()
+    upstream_models: Annotated[tuple[str, ...], list_of(words)] = ()
+    routing_timeout_s: Annotated[float, seconds] = 10.0
+    upstream_timeout_s: Annotated[float, seconds] = 600.0
 
-    file: Path = field(default=Path("config.json"))
+    max_tool_rounds: Annotated[int, whole_number(1, 100)] = 3
+    tool_exec_timeout_s: Annotated[float, seconds] = 30.0
+    routing_confidence: Annotated[float | None, optional(number(0, 1))] = None
+    second_opinion: Annotated[SecondOpinion, block(SecondOpinion)] = SecondOpinion()
+    fr_completion_check: Annotated[CompletionCheck, block(CompletionCheck)] = CompletionCheck()
+    fr_context_history: Annotated[ContextHistory, block(ContextHistory)] = ContextHistory()
+    fr_context_preserve: Annotated[Switch, block(Switch)] = Switch()
+    route_memory: Annotated[RouteMemory, block(RouteMemory)] = RouteMemory()
+    ignore_words: Annotated[tuple[str, ...], list_of(words)] = ()
+    yes_words: Annotated[tuple[str, ...], list_of(words)] = ()
+    bypass_patterns: Annotated[tuple[str, ...], list_of(words)] = ()
+    builtin_tools: Annotated[BuiltinTools, block(BuiltinTools)] = BuiltinTools()
+    mcp_servers: Annotated[dict[str, McpServer], mapping_of(_mcp_server)] = {}
+
+    api_keys: Annotated[tuple[ApiKey, ...], _api_keys] = ()
+    trusted_networks: Annotated[tuple[IPv4Network | IPv6Network, ...], list_of(network)] = ()
+    allowed_hosts: Annotated[tuple[str, ...], list_of(_host)] = ()
+    cors_origins: Annotated[tuple[str, ...], list_of(_origin)] = ()
+    max_body_bytes: Annotated[int | None, optional(whole_number(1024, 2**30))] = None
+
+    file: Path = Path("config.json")
 
     @property
     def key_files(self) -> tuple[Path, Path]:
@@ -198,7 +190,7 @@ def from_json(data: Any, file: Path) -> Config:
         qwen = members.pop("qwen", None)
         config = block(Config)(_expand(members, ""), "")
         if config.routing is None and qwen is not None:
-            config = replace(config, routing=block(Model)(_expand(qwen, "qwen"), "qwen"))
+            config = config._replace(routing=block(Model)(_expand(qwen, "qwen"), "qwen"))
     except (Invalid, RecursionError) as error:
         raise ConfigError(f"{file}: {error}") from None
     return _anchor(config, file.absolute())
@@ -225,7 +217,7 @@ def _expand(value: Any, key: str) -> Any:
 def _anchor(config: Config, file: Path) -> Config:
     """Relative paths start at the config file's folder."""
     home = file.parent
-    paths: Json = {name: home / value for name, value in vars(config).items() if isinstance(value, Path)}
+    paths: Json = {name: home / value for name, value in config._asdict().items() if isinstance(value, Path)}
     paths["file"] = file
     roots = tuple(home / root for root in config.builtin_tools.roots)
-    return replace(config, **paths, builtin_tools=replace(config.builtin_tools, roots=roots))
+    return config._replace(**paths, builtin_tools=config.builtin_tools._replace(roots=roots))

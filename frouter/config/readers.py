@@ -1,24 +1,20 @@
-"""Turning JSON into frozen dataclasses, strictly.
+"""Turning JSON into named tuples, strictly.
 
-Each field is declared with `setting(reader, default)`. A reader takes the JSON value and its key,
+Each field is declared as `Annotated[type, reader]`. A reader takes the JSON value and its key,
 and returns the field's value or raises `Invalid`.
 """
 
-import dataclasses
-import difflib
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 from urllib.parse import urlsplit
 
 from frouter.text import HTTP_TOKEN, Json
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], T]
-
-LONGEST_WAIT_S = 86_400
 
 
 class Invalid(ValueError):
@@ -28,29 +24,30 @@ class Invalid(ValueError):
         super().__init__(f"{key!r} {problem}" if key else f"the content {problem}")
 
 
-def setting(read: Reader[Any], default: Any = dataclasses.MISSING) -> Any:
-    if default is dataclasses.MISSING:
-        return dataclasses.field(metadata={"read": read})
-    return dataclasses.field(default_factory=lambda: default, metadata={"read": read})
-
-
 def block(kind: type[T]) -> Reader[T]:
-    fields = {field.name: field for field in dataclasses.fields(kind) if field.metadata}  # type: ignore[arg-type]
+    hints = get_type_hints(kind, include_extras=True)
+    readers = {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}
 
     def read(value: Any, key: str) -> T:
         prefix = f"{key}." if key else ""
         members = without_comments(json_object(value, key))
         for name in members:
-            if name not in fields:
-                close = difflib.get_close_matches(name, fields, n=1)
-                remedy = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(fields)}"
+            if name not in readers:
+                meant = closest(name, readers)
+                remedy = f"did you mean {meant!r}?" if meant else f"the keys are {', '.join(readers)}"
                 raise Invalid(prefix + name, f"is not a known key; {remedy}")
-        for name, field in fields.items():
-            if name not in members and field.default_factory is dataclasses.MISSING:
+        for name in readers:
+            if name not in members and name not in vars(kind)["_field_defaults"]:
                 raise Invalid(prefix + name, "is missing; add it")
-        return kind(**{name: fields[name].metadata["read"](v, prefix + name) for name, v in members.items()})
+        return kind(**{name: readers[name](member, prefix + name) for name, member in members.items()})
 
     return read
+
+
+def closest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    import difflib  # It takes 0.2 MB, and only a slip needs it.
+
+    return next(iter(difflib.get_close_matches(word, known, 1, likeness)), None)
 
 
 def without_comments(members: Json) -> Json:
@@ -118,7 +115,7 @@ def number(least: float, most: float) -> Reader[float]:
     return read
 
 
-seconds = number(0.001, LONGEST_WAIT_S)
+seconds = number(0.001, 86_400)
 
 
 def path(value: Any, key: str) -> Path:
@@ -128,7 +125,7 @@ def path(value: Any, key: str) -> Path:
         raise Invalid(key, "starts with ~, but that home folder is unknown; write the whole path") from None
 
 
-def url(value: Any, key: str) -> str:
+def http_url(value: Any, key: str) -> str:
     wanted = "a URL such as http://127.0.0.1:8080/v1"
     address = matching(r"https?://[!-~]+", wanted)(value, key)
     try:

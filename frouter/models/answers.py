@@ -4,7 +4,6 @@ import math
 import re
 import secrets
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from frouter.text import Json, dig, dump, parse_or_none
@@ -22,21 +21,25 @@ _CALL_MARKUP = re.compile(
 )
 
 
-def mint_id() -> str:
-    return secrets.token_hex(_ID_LENGTH)[:_ID_LENGTH]
-
-
-@dataclass(frozen=True)
 class Call:
     """Equal to another with the same name and arguments."""
 
-    name: str
-    arguments: Json | None
-    """None when the model wrote something other than a whole JSON object."""
-    id: str = field(default_factory=mint_id, compare=False)
-    provider_fields: Json = field(default_factory=dict, compare=False, repr=False)
+    def __init__(
+        self, name: str, arguments: Json | None, id: str = "", provider_fields: Mapping[str, Any] = {}
+    ) -> None:
+        self.name = name
+        self.arguments = arguments
+        """None when the model wrote something other than a whole JSON object."""
+        self.id = id or secrets.token_hex(_ID_LENGTH)[:_ID_LENGTH]
+        self.provider_fields = provider_fields
 
-    def __str__(self) -> str:
+    def with_arguments(self, arguments: Json | None) -> "Call":
+        return Call(self.name, arguments, self.id, self.provider_fields)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and (self.name, self.arguments) == (other.name, other.arguments)
+
+    def __repr__(self) -> str:
         return f"{self.name}({'...' if self.arguments is None else dump(self.arguments)})"
 
     def wire(self) -> Json:
@@ -45,10 +48,7 @@ class Call:
         return {**self.provider_fields, "id": self.id, "type": "function", "function": function}
 
 
-@dataclass(frozen=True)
-class Usage:
-    """Tokens, as the server counted them."""
-
+class Usage(NamedTuple):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     known: bool = True
@@ -58,7 +58,7 @@ class Usage:
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Any) -> "Usage":
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.completion_tokens + other.completion_tokens,
@@ -109,7 +109,7 @@ def read_completion(body: Any, tool_names: Container[str]) -> Completion:
     fields = {k: v for k, v in message.items() if k not in _STANDARD_FIELDS and v is not None}
     return Completion(
         text=text,
-        calls=tuple(replace(call, arguments=None) if cut_short else call for call in calls),
+        calls=tuple(call.with_arguments(None) if cut_short else call for call in calls),
         usage=_read_usage(body.get("usage")),
         tokens=_read_tokens(dig(choice, "logprobs", "content")),
         cut_short=cut_short,
@@ -155,7 +155,7 @@ def _read_call(call: Any) -> Call:
     return Call(
         name=name if isinstance(name, str) and name else "unnamed",
         arguments=_read_arguments(dig(call, "function", "arguments")),
-        id=given_id if isinstance(given_id, str) and given_id else mint_id(),
+        id=given_id if isinstance(given_id, str) else "",
         provider_fields={k: v for k, v in fields.items() if k not in ("id", "type", "function", "index")},
     )
 

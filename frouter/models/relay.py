@@ -162,7 +162,7 @@ class Upstreams:
         self._own_names = config.upstream_models
         self._timeout_s = config.upstream_timeout_s
         self._warn = warn
-        self._transports: dict[tuple[Model, str], Transport] = {}
+        self._transports: dict[tuple[int, str], Transport] = {}
 
     def __bool__(self) -> bool:
         return bool(self._models)
@@ -220,9 +220,8 @@ class Upstreams:
             transport.close()
 
     def _transport(self, model: Model, path: str) -> Transport:
-        return self._transports.get((model, path)) or self._transports.setdefault(
-            (model, path), connect(model, path)
-        )
+        key = id(model), path
+        return self._transports.get(key) or self._transports.setdefault(key, connect(model, path))
 
 
 def _passed_on(headers: Mapping[str, str], *more: str) -> dict[str, str]:

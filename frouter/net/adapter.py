@@ -5,7 +5,6 @@ import io
 import socket
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from requests.adapters import HTTPAdapter
@@ -35,16 +34,14 @@ class Answer(http.client.HTTPResponse):
         return b"".join(pieces)
 
 
-@dataclass
 class Exchange:
     """It poses as the request's body, which is the one object that reaches the connection."""
 
-    pieces: Iterable[bytes | memoryview]
-    length: int | None
-    watch: Watch
-    sent: bool = False
-    reused: bool = False
-    answer: Answer = field(init=False, repr=False)
+    sent = reused = False
+    answer: Answer
+
+    def __init__(self, pieces: Iterable[bytes | memoryview], length: int | None, watch: Watch) -> None:
+        self.pieces, self.length, self.watch = pieces, length, watch
 
     def __iter__(self) -> Iterator[bytes | memoryview]:
         return iter(self.pieces)

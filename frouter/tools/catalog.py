@@ -10,12 +10,12 @@ from frouter.config.keys import Keys
 from frouter.tools.builtins import builtin_tools
 from frouter.tools.declarations import Declaration, read_declarations
 from frouter.tools.processes import Launch, Processes
-from frouter.tools.schema import schema_problem
+from frouter.tools.schema_syntax import schema_problem
 from frouter.tools.scripts import BadScript, command_for, find_scripts, run_script
 from frouter.tools.tool import Tool, no_parameters
 
 if TYPE_CHECKING:
-    from frouter.tools.mcp import McpServers
+    from frouter.tools.mcp.servers import McpServers
 
 
 class Catalog:
@@ -38,7 +38,7 @@ class Catalog:
     def connect(self, on_change: Callable[[], None]) -> None:
         """Raises `ConfigError`, with nothing left running, when the box has no thread to spare."""
         if self._config.mcp_servers:
-            from frouter.tools.mcp import Host, McpServers
+            from frouter.tools.mcp.servers import Host, McpServers
 
             host = Host(self._config.file.parent, self._environment, self._stopping, on_change, self._warn)
             self.mcp = McpServers(self._config.mcp_servers, host)

@@ -1,27 +1,18 @@
 """functions.jsonl: one tool a line."""
 
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 from frouter.config import readers
-from frouter.config.readers import Invalid, block, boolean, json_object, optional, setting, words
+from frouter.config.readers import Invalid, block, boolean, json_object, optional, words
 from frouter.config.userfiles import ConfigError, read_json_lines
 from frouter.text import Json
-from frouter.tools.schema import schema_problem
+from frouter.tools.schema_syntax import schema_problem
 from frouter.tools.tool import NAME_PATTERN, Phrase, Tool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _PhraseWithArguments:
-    say: str = setting(words)
-    arguments: Json = setting(json_object, {})
-
-
 def _phrase(value: Any, key: str) -> Phrase:
-    if isinstance(value, dict):
-        return Phrase(**vars(block(_PhraseWithArguments)(value, key)))
-    return Phrase(words(value, key))
+    return block(Phrase)(value, key) if isinstance(value, dict) else Phrase(words(value, key))
 
 
 def _confirm(value: Any, key: str) -> bool | str:
@@ -39,20 +30,19 @@ def _parameters(value: Any, key: str) -> Json:
     return schema
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Declaration:
-    name: str = setting(readers.matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -"))
-    description: str | None = setting(optional(readers.string), None)
-    parameters: Json | None = setting(optional(_parameters), None)
-    phrases: tuple[Phrase, ...] | None = setting(readers.list_of(_phrase), None)
-    reply: str | None = setting(optional(words), None)
-    confirm: bool | str | None = setting(_confirm, None)
-    private: bool | None = setting(boolean, None)
-    timeout_s: float | None = setting(readers.seconds, None)
-    origin: str = field(default="")
+class Declaration(NamedTuple):
+    name: Annotated[str, readers.matching(NAME_PATTERN, "1 to 64 letters, digits, _ or -")]
+    description: Annotated[str | None, optional(readers.string)] = None
+    parameters: Annotated[Json | None, optional(_parameters)] = None
+    phrases: Annotated[tuple[Phrase, ...] | None, readers.list_of(_phrase)] = None
+    reply: Annotated[str | None, optional(words)] = None
+    confirm: Annotated[bool | str | None, _confirm] = None
+    private: Annotated[bool | None, boolean] = None
+    timeout_s: Annotated[float | None, readers.seconds] = None
+    origin: str = ""
 
     def applied_to(self, tool: Tool) -> Tool:
-        given: Json = {name: value for name, value in vars(self).items() if value is not None}
+        given: Json = {name: value for name, value in self._asdict().items() if value is not None}
         return tool._replace(**given)
 
 
@@ -61,7 +51,7 @@ def read_declarations(path: Path) -> dict[str, Declaration]:
     declared: dict[str, Declaration] = {}
     for place, line in read_json_lines(path):
         try:
-            declaration = replace(read(_unwrap(json_object(line, "")), ""), origin=place)
+            declaration = read(_unwrap(json_object(line, "")), "")._replace(origin=place)
         except Invalid as error:
             raise ConfigError(f"{place}: {error}") from None
         if declaration.name in declared:

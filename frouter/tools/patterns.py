@@ -8,8 +8,8 @@ import math
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 MAX_MATCH_S = 2
 MAX_MATCHED_CHARS = 100_000
@@ -25,8 +25,7 @@ _TOKEN = re.compile(
 _REPEATS = {"*": (0, math.inf), "+": (1, math.inf), "?": (0, 1)}
 
 
-@dataclass
-class _Piece:
+class _Piece(NamedTuple):
     body: "re.Pattern[str] | list[list[_Piece]]"
     """A character or an anchor, or a group's alternatives."""
     opening: str = ""
@@ -109,7 +108,8 @@ def _alternatives(tokens: Iterator[re.Match[str]], flags: int, scopes: str) -> l
             inner = scopes + token[0] if token["flags"] else scopes
             pieces.append(_Piece(_alternatives(tokens, flags, inner), token[0]))
         elif token["repeat"]:
-            pieces[-1].least, pieces[-1].most = _REPEATS.get(token[0][0]) or _counts(token)
+            least, most = _REPEATS.get(token[0][0]) or _counts(token)
+            pieces[-1] = pieces[-1]._replace(least=least, most=most)
         elif not token[0].startswith("("):  # As in (?i), which is among the flags already.
             atom = r"\Z" if token[0] == "$" else token[0]  # Python's `$` would let a final newline through.
             pieces.append(_Piece(re.compile(scopes + atom + ")" * scopes.count("("), flags)))

@@ -9,9 +9,7 @@ from unicodedata import normalize
 
 from frouter.text import Json, clip, dump, parse_or_none
 from frouter.tools.patterns import matches
-from frouter.tools.schema_syntax import TYPES, is_number, resolve, schema_problem, type_names
-
-__all__ = ["BadArguments", "conform", "schema_problem"]
+from frouter.tools.schema_syntax import TYPES, is_number, resolve, type_names
 
 MAX_CHECK_S = 2  # Definitions that refer to each other can multiply the alternatives without end.
 _MESSAGE_CHARS = 500

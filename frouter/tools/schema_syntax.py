@@ -1,11 +1,11 @@
 """The part of JSON Schema that is enforced, and what is wrong with a schema that strays from it."""
 
-import difflib
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from frouter.config.readers import closest
 from frouter.text import Json, member, printable
 from frouter.tools.patterns import pattern_problem
 
@@ -144,7 +144,7 @@ def _check_keyword(keyword: str, value: Any, place: str) -> None:
             )
     elif keyword in _NOT_ENFORCED:
         raise ValueError(f"{place} would not be enforced; remove it, and have the tool check that itself")
-    elif keyword not in _ANNOTATIONS and not keyword.startswith(("x-", "_")):
-        # Any other word is an annotation, unless it was meant as a constraint.
-        for meant in difflib.get_close_matches(_MISNOMERS.get(keyword, keyword), _KEYWORDS, 1, cutoff=0.84):
-            raise ValueError(f'{place} is no keyword and would not be enforced; write "{meant}"')
+    elif keyword in _ANNOTATIONS or keyword.startswith(("x-", "_")):
+        return
+    elif meant := _MISNOMERS.get(keyword) or closest(keyword, _KEYWORDS, 0.84):  # Else it is an annotation.
+        raise ValueError(f'{place} is no keyword and would not be enforced; write "{meant}"')

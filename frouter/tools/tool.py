@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from frouter.config.readers import json_object, words
 from frouter.text import CUT_MARK, Json, as_text, clip, dig, dump, parse_or_none
 
 MAX_OUTPUT_BYTES = 64 * 1024
@@ -52,8 +53,8 @@ class Result(NamedTuple):
 
 
 class Phrase(NamedTuple):
-    say: str
-    arguments: Mapping[str, Any] = {}
+    say: Annotated[str, words]
+    arguments: Annotated[Mapping[str, Any], json_object] = {}
     """Fixed arguments, beside those that the slots fill."""
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from frouter.language import Cue, split
@@ -87,7 +86,7 @@ class Guard:
                 del kept[name]
             else:  # Words cannot tell about a flag or a list, so keeping and dropping could both be wrong.
                 likelihood = 0
-        return replace(call, arguments=call.arguments and kept), likelihood
+        return call.with_arguments(call.arguments and kept), likelihood
 
     def _view_of(self, calls: Sequence[Call], unclaimed: set[str]) -> tuple[bool | None, list[str]]:
         """The matcher knows single commands. Of anything else it can only say which words nobody knows."""

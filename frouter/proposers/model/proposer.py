@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from frouter.config import Config
 from frouter.loop import validate
@@ -176,7 +175,7 @@ def _unblanked(call: Call, task: Task) -> Call:
         return call
     required = task.tools[call.name].parameters.get("required", ())
     given = {name: value for name, value in call.arguments.items() if name in required or value != ""}
-    return replace(call, arguments=given)
+    return call.with_arguments(given)
 
 
 def _judged(reply: str, verdict: Verdict) -> Ending:
