@@ -57,7 +57,7 @@ def run_traffic(box, accounts, steps, requests):
 
     def drive(number):
         caller = traffic.Caller(box, accounts, number)
-        with caller.client.http, caller.kid.http:
+        with caller.client.http:
             for session in itertools.cycle(range(number, SESSIONS, CLIENTS)):
                 if accounts.tally["requests"] >= requests or box.process.poll() is not None:
                     return

@@ -17,7 +17,7 @@ from accounts import ACTION_ID, ids_under
 from fake_model import Says
 from harness import ROUTE, Client, text_of, user
 
-CLIENTS = 32
+CLIENTS = 16  # With those that have hung up, they fit the 32 connections of the smallest box.
 # The timeouts are short, so that a model that hangs holds a client for seconds and not minutes.
 SETTINGS = {
     "routing_timeout_s": 1.5,
@@ -113,9 +113,9 @@ def _seen(messages):
 class Visit:
     """A client's stay in one session, which nobody else uses meanwhile."""
 
-    def __init__(self, caller, session, client=None):
+    def __init__(self, caller, session, who="parent"):
         self.caller, self.accounts, self.session = caller, caller.accounts, session
-        self.client = client or caller.client
+        self.client, self._headers = caller.client, {"Authorization": f"Bearer the-{who}-key"}
         self.pending, self._delivered = [], []
 
     def question(self):
@@ -138,7 +138,7 @@ class Visit:
 
     def kid(self):
         """It names its parent's session, but gets neither those turns nor those tools."""
-        kid = Visit(self.caller, self.session, self.caller.kid)
+        kid = Visit(self.caller, self.session, "kid")
         kid._delivered = self.pending + self._delivered
         for wording in "unlock {}", "run record {}":
             text = kid._ask(wording.format(action := self.new_id()), None)
@@ -195,7 +195,9 @@ class Visit:
 
     def hang_up_on_stream(self):
         body = {"messages": [user("talk at length")], "stream": True}
-        with self.client.post("/v1/chat/completions", body, self.session, stream=True) as answer:
+        with self.client.post(
+            "/v1/chat/completions", body, self.session, self._headers, stream=True
+        ) as answer:
             next(answer.iter_content(1))
         text = self._ask("talk at length", "upstream", stream=True)
         assert text == "word " * _STREAM_EVENTS, "a stream came through changed"
@@ -230,7 +232,7 @@ class Visit:
     def send(self, said, in_session=True, api=Client.chat, **options):
         self.accounts.count("requests")
         options.setdefault("stream", random.random() < 0.5)
-        return api(self.client, said, self.session if in_session else None, **options)
+        return api(self.client, said, self.session if in_session else None, self._headers, **options)
 
     def _carried_out(self, said, route, action, in_session=True):
         text = self._ask(said, route, action, in_session)
@@ -263,7 +265,7 @@ class Caller:
 
     def __init__(self, box, accounts, number):
         self.accounts, self.number, self.gate = accounts, number, box.home / f"gate{number}"
-        self.client, self.kid = Client(box.url, "the-parent-key"), Client(box.url, "the-kid-key")
+        self.client = Client(box.url)
 
     def take(self, name, visit):
         """Returns whether that step went as it should."""
