@@ -13,7 +13,7 @@ import features
 import scripted
 import workloads
 from harness import FROUTERD, ROUTE, text_of
-from lab import RELAY, Lab
+from lab import RELAY, Lab, until_ready
 from measuring import Job, children_cpu_s, compare
 from report import Report
 
@@ -41,7 +41,8 @@ class Contest(Lab):
     def launch(self, name, wait=True):
         box, is_relay = self.boxes[name], name in (BARE, BAREST)
         box.stop()
-        return box.launch(wait and not is_relay, RELAY if is_relay else FROUTERD)
+        box.launch(False, RELAY if is_relay else FROUTERD)
+        return until_ready(box) if wait and not is_relay else box
 
 
 def forward(box, request):

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import checkout  # noqa: F401
 import requests
 from harness import ROUTE, text_of
+from lab import until_ready
 from traffic import Caller, Visit
 
 _CLIENTS = 8
@@ -82,7 +83,7 @@ def lives(box, command, accounts, endings):
     with ThreadPoolExecutor(_CLIENTS) as pool:
         for ending in endings:
             (box.home / "logs" / "router.log").unlink(missing_ok=True)
-            box.launch(command=command)
+            until_ready(box.launch(False, command))
             under_way = threading.Barrier(_CLIENTS + 1)
             clients = [pool.submit(regular.live, box.url, under_way, ending) for regular in regulars]
             try:

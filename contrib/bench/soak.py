@@ -20,7 +20,7 @@ import traffic
 from accounts import ACTION_ID, Accounts
 from cap import capped
 from harness import FROUTERD, wait_until
-from lab import Lab
+from lab import Lab, until_ready
 from report import Report
 from traffic import CLIENTS, STEPS
 
@@ -116,7 +116,7 @@ def check_memory(samples, peak_mb, requests, cap):
 
 
 def long_life(box, command, accounts, options):
-    box.launch(command=command)
+    until_ready(box.launch(False, command))
     time.sleep(0.2)  # For the warm-up's thread to end.
     measures = {"thread": box.threads, "descriptor": box.descriptors, "child": lambda: children(box)}
     at_start = {what: measure() for what, measure in measures.items()}
