@@ -37,6 +37,8 @@ TOOLS = [
     tool("thermometer", "The temperature."),
     tool("forecast", "The weather.", day={"enum": ["today", "tomorrow"]}),
     tool("get_humidity", "The humidity."),
+    tool("light", "The light.", status={"enum": ["on", "off"]}),
+    *(tool(name, "") for name in ("update_firmware", "sleep_computer", "list_clear", "check_out")),
     tool("open_gate", "Open the gate to the drive."),
 ]
 FORMATS = {
@@ -183,6 +185,24 @@ def test_a_call_runs_twice_in_a_row_only_when_that_was_asked_for():
     assert judged("fan on high", *calls, unsure={"attic": 0.5, "living": 0.5}).calls == (fan(),)
     assert judged("fan on high", fan(), fan()).calls == (fan(),)
     assert judged("fan on high, twice", fan(), fan()).calls == (fan(), fan())
+
+
+@pytest.mark.parametrize("words", ["don't {}", "{} in ten minutes"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("light", {"status": "on"}),
+        Call("add_note", {"text": "a day off"}),
+        *(Call(name, {}) for name in ("update_firmware", "sleep_computer", "list_clear", "check_out")),
+    ],
+)
+def test_a_name_that_only_sounds_like_reading_or_timing_excuses_nothing(words, call):
+    assert judged(words.format(call.name), call).objection
+
+
+@pytest.mark.parametrize("message", ["fan back to normal", "mach mal den Lüfter an", "fan on again"])
+def test_a_stutter_is_not_taken_for_a_count(message):
+    assert judged(message, fan(), fan()).calls == (fan(),)
 
 
 def seeing(agrees, *leftover):

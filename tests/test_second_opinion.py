@@ -178,3 +178,12 @@ def test_of_many_tools_it_gets_the_matchers_best_and_the_untaught():
     task.matcher = SimpleNamespace(taught=names[:-2])
     task.view = SimpleNamespace(ranking=[(name, 0.1) for name in reversed(names[:40])])
     assert [tool.name for tool in tools_for(task)] == names[10:40] + names[-2:]
+
+
+def test_a_call_that_it_leaves_unworded_is_still_learnt(box, upstream):
+    box.configure()
+    box.examples(("lamp on", ("lamp", {"on": True})))
+    upstream.script(calls("clock"), "TASK_COMPLETE")
+    box.start(routing=None, **ON)
+    assert [box.chat("how late").headers[ROUTE] for _ in range(2)] == ["upstream", "upstream"]
+    assert (box.runs, len(opinions(upstream))) == (["clock {}"] * 2, 2)

@@ -44,7 +44,7 @@ def lesson_of(task: Task) -> tuple[Call, ...] | None:
         return None
     if why == "declined" and not outcomes and task.tools.keys() == tools.keys():
         return ()
-    if why != "complete" or len(outcomes) != 1 or len(speech.words) > LONGEST_COMMAND:
+    if why not in ("complete", "no-reply") or len(outcomes) != 1 or len(speech.words) > LONGEST_COMMAND:
         return None
     name, arguments = outcomes[0].call.name, outcomes[0].call.arguments or {}
     if not outcomes[0].result.ok or name not in tools or speech.has("condition", "command"):

@@ -18,8 +18,11 @@ MISNAMED_WORDS = 20
 """How many more words count as left over when the message names another tool, and not this one."""
 _HEARD_CHARS = 8000
 _OBJECTIONS = ("negation", "later", "condition", "exception", "talk")
-_OF_TIME = re.compile(r"time|delay|second|minute|hour|day|date|duration|when|sleep|wait|\d:\d\d|\d{4}-\d\d")
-_OF_READING = re.compile(r'(^|__)(get|read|check|show|list|query)_|status\b|"action":"(list|scan)"')
+_OF_TIME = re.compile(
+    r"(?<![a-z])(time|delay|second|minute|hour|day|date|datetime|duration|when|due)s?(?![a-z])"
+)
+_A_MOMENT = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d")
+_OF_READING = re.compile(r"(\w+__)?((get|read|show|query)_\w+|list_\w+s)")
 
 
 class Judgement(NamedTuple):
@@ -124,7 +127,10 @@ class Guard:
         return True
 
     def _only_reads(self, call: Call) -> bool:
-        return bool(_OF_READING.search(f"{call.name} {as_text(self._values_of(call, chosen=True))}"))
+        chosen = self._values_of(call, chosen=True)
+        is_a_query = chosen.get("action", chosen.get("category")) in ("status", "list", "scan")
+        is_a_report = call.name.endswith("status") and not call.arguments
+        return is_a_query or is_a_report or bool(_OF_READING.fullmatch(call.name))
 
     def _properties_of(self, call: Call) -> Json:
         return dict(self._task.tools[call.name].parameters.get("properties", {}))
@@ -142,7 +148,8 @@ class Guard:
         return max((len(meaning.intersection(self._words[start:stop])), stop) for start, stop in clauses)[1]
 
     def _takes_a_time(self, call: Call, words: set[str]) -> bool:
-        is_timed = _OF_TIME.search(as_text([call.name, self._values_of(call, chosen=False)]).lower())
+        free, units = self._values_of(call, chosen=False), self._values_of(call, chosen=True).values()
+        is_timed = _OF_TIME.search(as_text([*free, *units]).lower()) or _A_MOMENT.search(as_text(free))
         return bool(is_timed) or words <= _stems(self._task.tools[call.name].description)
 
     def _looks_into(self, condition: Cue, call: Call) -> bool:

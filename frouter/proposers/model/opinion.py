@@ -11,7 +11,6 @@ from frouter.net.watch import Watch
 from frouter.proposers.model import prompts
 from frouter.proposers.model.asking import has_said_enough, without_words_of
 from frouter.proposers.model.proposer import ModelProposer, words_of
-from frouter.proposers.model.repeats import each_once
 from frouter.proposers.model.server import Server
 from frouter.proposers.task import Doubt, Ending, Proposal, Task
 from frouter.text import Json, utf8
@@ -84,7 +83,7 @@ class SecondOpinion(ModelProposer):
     def _guarded(self, task: Task, completion: Completion) -> Completion | Doubt:
         if any(call.name in task.tools and task.tools[call.name].private for call in completion.calls):
             return Doubt("bad-generation")  # It guessed the name.
-        return completion._replace(calls=each_once(completion.calls, task.text))
+        return completion
 
     def _without_a_call(self, task: Task, completion: Completion) -> Ending:
         """Other words are never shown, since they were written without the client's prompt and history."""
@@ -98,7 +97,8 @@ class SecondOpinion(ModelProposer):
             and not reply.startswith(prompts.DECLINE)
         ):
             return Ending("question", reply, complete=True)
-        is_certain = completion.text.startswith(prompts.DECLINE) and len(tools_for(task)) == len(task.tools)
+        saw_all = len(tools_for(task)) == len(task.tools) and not any(each.refused for each in self._servers)
+        is_certain = saw_all and completion.text.startswith(prompts.DECLINE)
         return Ending("declined" if is_certain else "no-opinion")
 
 

@@ -15,7 +15,7 @@ from frouter.proposers.model.asking import ANSWER_TOKENS, MAX_CALLS_A_ROUND, Rou
 from frouter.proposers.model.confidence import Opening
 from frouter.proposers.model.guard import Guard
 from frouter.proposers.model.health import Places
-from frouter.proposers.model.repeats import without_repeats
+from frouter.proposers.model.repeats import each_once, without_repeats
 from frouter.proposers.model.verdict import Verdict, read_verdict, split_verdict
 from frouter.proposers.task import Doubt, Ending, Proposal, Proposer, Task
 from frouter.text import Json
@@ -69,9 +69,8 @@ class ModelProposer(Proposer):
         guarded = self._guarded(task, completion._replace(calls=tuple(_unblanked(c, task) for c in calls)))
         if isinstance(guarded, Doubt):
             return guarded
-        checked = [
-            valid if isinstance(valid := validate(call, tools), Call) else call for call in guarded.calls
-        ]
+        calls = tuple(valid if isinstance(valid := validate(c, tools), Call) else c for c in guarded.calls)
+        checked = list(each_once(calls, task.text))
         fresh = without_repeats(checked, task.transcript.rounds, task.last_proposed)
         task.last_proposed = checked
         return completion._replace(calls=tuple(fresh)) if fresh else Ending("stuck")

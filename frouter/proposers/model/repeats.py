@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from frouter.loop import Outcome
 from frouter.models.answers import Call
 
-_OF_REPEATING = re.compile(r"twice|thrice|times|again|mal\b|fois|veces|[次遍再]|\d ?x")
+_OF_REPEATING = re.compile(
+    r"\b(twice|thrice|times|and again|(zwei|drei|vier|\d+ ?)mal|fois|veces|\d+ ?x)\b|[两二三四五\d][次遍下]"
+)
 
 
 def each_once(calls: tuple[Call, ...], message: str) -> tuple[Call, ...]:
