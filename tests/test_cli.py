@@ -371,6 +371,13 @@ def test_explain_says_why_and_runs_nothing(box, routing, upstream, said, reply, 
     assert (box.runs, upstream.requests, box.log) == ([], [], "")
 
 
+def test_explain_tells_a_near_miss_from_a_message_that_is_never_routed(box):
+    speed = {"type": "integer", "maximum": 3}
+    box.tool("fan", parameters={"properties": {"speed": speed}}, phrases=["fan to {speed}"])
+    box.configure(routing=None)
+    assert "a phrase nearly matches" in box.cli("explain", "fan to 9").stdout
+
+
 def test_explain_as_json(box, routing):
     box.configure()
     routing.script(LAMP_ON)

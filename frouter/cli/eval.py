@@ -49,12 +49,11 @@ def run(options: argparse.Namespace) -> int:
         # Without remembered routes, since these are the figures for a first time.
         left_out = ("memory", "" if options.second_opinion else "second-opinion")
         proposers, trials = [each for each in app.router.proposers if each.route not in left_out], []
+        line_end = "\r" if sys.stderr.isatty() else "\n"
         for case in cases:
             trials.append(_try(app, case, proposers))
             if len(trials) % 10 == 0 or len(trials) == len(cases):
-                print(
-                    f"{len(trials)}/{len(cases)}", end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr
-                )
+                print(f"{len(trials)}/{len(cases)}", end=line_end, file=sys.stderr)
         report = _report(trials, _unguarded(app, trials, proposers))
         report["proposers"] = _apart(app, trials, proposers)
     if options.json:

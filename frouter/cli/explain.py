@@ -22,6 +22,7 @@ _REASONS = {
     "declined": "the routing model calls no tool",
     "doubtful": "the routing model leans towards a call, but the guard does not let it run",
     "no-routing-model": "no phrase matches, and there is no routing model to ask",
+    "near-miss": "a phrase nearly matches, and there is no routing model to ask",
     "routing-error": "the routing model failed; run `frouterd check`",
     "routing-timeout": "the routing model took longer than routing_timeout_s",
     "bad-generation": "the routing model's call is broken or cut short",

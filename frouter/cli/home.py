@@ -1,15 +1,18 @@
-"""Finding and reading the user's config."""
+"""Finding and reading the user's config, and filling a new home with the starter."""
 
 import argparse
+import json
 import os
 import shlex
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 
 from frouter import config
 from frouter.cli.output import to_stderr
-from frouter.cli.starter import write_home
 from frouter.config.userfiles import ConfigError, read_json
+from frouter.state.store import open_private
+from frouter.text import Json
 
 
 def config_path(options: argparse.Namespace) -> Path:
@@ -65,3 +68,24 @@ def _is_missing(path: Path) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return False
+
+
+def write_home(path: Path, chosen: Json) -> list[Path]:
+    """The files written; those that exist stay. The config comes last, so an interrupted run is redone."""
+    starter, contents = files("frouter") / "starter", {}
+    if not os.path.lexists(path.parent / "functions.jsonl"):
+        scripts = sorted(f"scripts/{script.name}" for script in (starter / "scripts").iterdir())
+        for name in (*scripts, "examples.jsonl", "functions.jsonl"):
+            contents[path.parent / name] = (starter / name).read_bytes()
+    # A chosen model replaces its commented-out example.
+    settings = json.loads((starter / "config.json").read_bytes())
+    settings = {key: value for key, value in settings.items() if key[1:] not in chosen} | chosen
+    contents[path] = json.dumps(settings, indent=2).encode() + b"\n"
+    missing = [target for target in contents if not os.path.lexists(target)]
+    for target in missing:
+        try:
+            with open(open_private(target, os.O_EXCL), "wb") as file:
+                file.write(contents[target])
+        except OSError as error:
+            raise ConfigError(f"{target}: {error.strerror}; choose another place with --config") from None
+    return missing

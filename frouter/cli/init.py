@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from frouter.cli import EXIT_USAGE
-from frouter.cli.home import command_line, config_path
+from frouter.cli.home import command_line, config_path, write_home
 from frouter.cli.output import Failure, show
-from frouter.cli.starter import write_home
 from frouter.config.readers import Invalid, Reader, header_value, http_url, whole_number, words
 from frouter.text import Json
 

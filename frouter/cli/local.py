@@ -88,16 +88,16 @@ def warm_up(app: App, other: RoutingModel | None = None) -> ModelError | None:
 def prepare_for(text: str, app: App, latest: bool = True) -> None:
     """Waits for no server or model that this message can do without."""
 
-    def step() -> Completion | Ending:
-        return first_step(app, text, [proposer for proposer in app.router.proposers if proposer.is_instant])[
-            1
-        ]
+    if isinstance(_instant_step(app, text), Completion):
+        return
+    connect(app)
+    wait_for_matcher(app, latest)
+    if isinstance(step := _instant_step(app, text), Ending) and step.why != "no-command":
+        warm_up(app)  # If it fails, the call that follows will say why.
 
-    if not isinstance(step(), Completion):
-        connect(app)
-        wait_for_matcher(app, latest)
-        if isinstance(ending := step(), Ending) and ending.why != "no-command":
-            warm_up(app)  # If it fails, the call that follows will say why.
+
+def _instant_step(app: App, text: str) -> Completion | Ending:
+    return first_step(app, text, [proposer for proposer in app.router.proposers if proposer.is_instant])[1]
 
 
 @contextmanager
@@ -117,7 +117,5 @@ def read(messages: list[Json], config: Config) -> tuple[ChatRequest, Turn]:
     return request, request.turn({}, CALLER, config.bypass_patterns)
 
 
-def first_step(
-    app: App, text: str, proposers: Sequence[Proposer] | None = None
-) -> tuple[Task, Completion | Ending]:
+def first_step(app: App, text: str, proposers: Sequence[Proposer]) -> tuple[Task, Completion | Ending]:
     return app.router.preview(read([{"role": "user", "content": text}], app.config)[1], proposers)

@@ -10,7 +10,6 @@ from frouter.cli.output import Failure, counted, show, show_json
 from frouter.state.logs import LOG_NAME, RequestRecord, read_records
 from frouter.text import Json
 
-_LOCAL_ROUTES = ("phrase", "learned", "memory", "function", "second-opinion")
 _BAR_WIDTH = 12
 _TOP = 10
 
@@ -36,7 +35,7 @@ def summarise(records: Iterable[RequestRecord]) -> Json:
         times[record.route].append(record.ms)
         tools.update(record.tools)
         failures.update(record.failed)
-        answered_here += record.route in _LOCAL_ROUTES and record.status == 200
+        answered_here += record.route != "upstream" and record.status == 200
         if record.status != 200:
             errors[f"{record.status} {record.why}"] += 1
     requests = sum(map(len, times.values()))

@@ -13,8 +13,7 @@ from frouter.cli.teach_lessons import COMMANDS, NEAR_MISSES, SENTENCES, TALK, li
 from frouter.cli.teach_review import retire_near_misses, scores
 from frouter.config import Config
 from frouter.models.answers import Usage
-from frouter.models.client import ModelClient, ModelError, Offer
-from frouter.net.watch import Watch
+from frouter.models.client import ModelClient, ModelError
 from frouter.text import Json
 from frouter.tools.tool import Tool
 
@@ -101,9 +100,7 @@ class Teacher:
             may_pass = False
             for name, client in list(self._clients):
                 try:
-                    answer = client.complete(
-                        [{"role": "user", "content": prompt}], Offer(), {}, Watch(self._limit_s)
-                    )
+                    answer = client.answer(prompt, self._limit_s)
                 except ModelError as error:
                     to_stderr(f"{name}: {error}")
                     self._clients.append(self._clients.pop(0))  # The next request need not wait for it.
