@@ -136,8 +136,7 @@ class Phrasebook:
             begun = {start: Reading(bool(start), entry.fixed) for start in starts}
             reached = Reader(message, entry.units, deadline).advance(entry.parts, begun)
             for end in reached.keys() & message.ends:
-                cost = reached[end].cost + message.ends[end]
-                yield _Fit(entry, reached[end]._replace(cost=cost), set(reached))
+                yield _Fit(entry, reached[end].finished(message, end), set(reached))
 
     def _holds_second_command(self, message: Message, fit: _Fit, deadline: float) -> bool:
         """By the tables, by a phrase that fits a later clause, or by this phrase being complete earlier."""

@@ -78,11 +78,8 @@ class Message:
             if word.number is not None:
                 self._numbers.setdefault(self._at(word.start), set()).add((self._at(word.end), word.number))
 
-    def original(self, start: int, end: int) -> str:
-        return self.said[self._sources[start][0] : self._sources[end - 1][1]]
-
-    def after(self, end: int) -> str:
-        return self.said[self._sources[end - 1][1] :]
+    def indexes(self, start: int, end: int) -> tuple[int, int]:
+        return self._sources[start][0], self._sources[end - 1][1]
 
     def past_gap(self, start: int) -> Iterator[int]:
         """Where the next word may begin."""

@@ -24,9 +24,17 @@ class Reading(NamedTuple):
     cost: int
     """2 for each character in a slot, and 1 for each politeness left out. The least fits best."""
     arguments: Json
+    """Text is a slice of the message while it is read, since a copy for each end would take megabytes."""
     free_text: tuple[range, ...] = ()
     is_tied: bool = False
     """Another reading fits as well and has other arguments."""
+
+    def finished(self, message: Message, end: int) -> "Reading":
+        arguments = {
+            name: message.said[value] if isinstance(value, slice) else value
+            for name, value in self.arguments.items()
+        }
+        return self._replace(cost=self.cost + message.ends[end], arguments=arguments)
 
     def or_better(self, other: "Reading | None") -> "Reading":
         if other is None or self.cost < other.cost:
@@ -88,7 +96,7 @@ class Reader(NamedTuple):
                     yield start + len(spelling), value
                 yield from ((end, value) for end, number in said if number == spelling)
 
-    def _texts(self, slot: Text, readings: Readings) -> Iterator[tuple[int, int, str]]:
+    def _texts(self, slot: Text, readings: Readings) -> Iterator[tuple[int, int, slice]]:
         message = self.message
         cuts = [n for n in range(message.slot_limit + 1) if message.can_cut(n, inside_words=slot.is_attached)]
         starts = [n for n in cuts[:-1] if n in readings and message.text[n] != " "]
@@ -104,19 +112,19 @@ class Reader(NamedTuple):
             if (value := self._value(slot, start, end)) is not None:
                 yield start, end, value
 
-    def _value(self, slot: Text, start: int, end: int) -> str | None:
-        value = self.message.original(start, end)
+    def _value(self, slot: Text, start: int, end: int) -> slice | None:
+        said, (first, stop) = self.message.said, self.message.indexes(start, end)
+        value = slice(first, stop)
         if slot.pattern:
-            return value if matches(slot.pattern, value, whole=True) else None
+            return value if matches(slot.pattern, said[value], whole=True) else None
         if self.message.quotation_end(start) == end:
-            return value[1:-1]
+            return slice(first + 1, stop - 1)
         if not slot.is_open_ended:  # In a script without spaces, nothing tells where one word ends.
-            return value if _BARE_WORD.fullmatch(value) and not UNSPACED.search(value) else None
+            return value if _BARE_WORD.fullmatch(said[value]) and not UNSPACED.search(said[value]) else None
         # One mark closes the sentence. More, as in "wait...", belong to the text.
-        ending = self.message.after(end).rstrip()
-        return (
-            value + ending if ending.strip()[1:] and not ending.strip(BLANKS) and not asks(ending) else value
-        )
+        ending = said[stop:].rstrip()
+        belongs = ending.strip()[1:] and not ending.strip(BLANKS) and not asks(ending)
+        return slice(first, stop + len(ending)) if belongs else value
 
 
 def _filled(reading: Reading, slot: Slot, length: int, value: Any, free: tuple[range, ...] = ()) -> Reading:
