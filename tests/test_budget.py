@@ -4,22 +4,25 @@ import contextlib
 import json
 import resource
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 from fake_model import error
-from harness import text_of, user, wait_until
+from harness import assistant, text_of, user, wait_until
 from rig import answer, exchange, head, lowered, patched, post
 
-from frouter.apis.body import read_body
+from frouter.apis.body import LARGE_BYTES, read_body
+from frouter.models.relay import _written
 from frouter.server import budget as budgets
 from frouter.server.budget import Budget, Claim, box_memory
 from frouter.server.errors import HttpError
 
 MIB = 2**20
 SMALL_BOX = f"import frouter.server.budget as budget; budget.box_memory = lambda: {128 * MIB}"
+WITH_18_MIB = 18 * MIB * 100 // 13 + 8  # For requests.
 HEALTH = head(start="GET /health HTTP/1.1")
 
 
@@ -52,7 +55,7 @@ def take(budget, cost):
 
 
 def test_a_large_request_waits_for_room_and_a_short_one_does_not():
-    budget = Budget(100 * MIB)
+    budget = Budget(WITH_18_MIB)
     with ThreadPoolExecutor() as pool:
         with contextlib.closing(Claim(budget)) as first:
             first.resize(18 * MIB, 0)
@@ -66,7 +69,7 @@ def test_a_large_request_waits_for_room_and_a_short_one_does_not():
 
 
 def test_requests_that_turn_out_costlier_take_turns():
-    budget, all_read = Budget(100 * MIB), threading.Barrier(6)
+    budget, all_read = Budget(WITH_18_MIB), threading.Barrier(6)
 
     def grow(_):
         with contextlib.closing(Claim(budget)) as claim:
@@ -81,7 +84,7 @@ def test_requests_that_turn_out_costlier_take_turns():
 
 def test_a_wait_ends_in_503(monkeypatch):
     monkeypatch.setattr(budgets, "MAX_WAIT_S", 0.01)
-    budget = Budget(100 * MIB)
+    budget = Budget(WITH_18_MIB)
     Claim(budget).resize(10 * MIB, 0)
     with pytest.raises(HttpError, match="Too many large requests") as refusal:
         take(budget, 10 * MIB)
@@ -107,6 +110,7 @@ BODIES = {
     "photo and escapes": lambda: photo(MIB, "@").replace(b"@", b"\\ud83d\\ude00").replace(b"/", b"\\/"),
     "emoji in a photo": lambda: photo(MIB).replace(b'AAA/"', '😀"'.encode()),
     "emoji after a quoted photo": lambda: said(f'😀 "data:{"A" * MIB}'),
+    "text that poses as a photo": lambda: said("data:" + "A" * MIB),
     "text": lambda: said("some words\n" * 100_000),
     "text and emoji": lambda: said("\n" + "x" * MIB + "é灯\n😀\n"),
     "Russian": lambda: said("я" * MIB + "\n😀"),
@@ -120,11 +124,14 @@ def test_a_body_costs_no_more_than_it_reserves(kind):
     sent, costs = BODIES[kind](), []
     tracemalloc.start()
     try:
-        written = json.dumps(read_body(bytearray(sent), lambda cost, _: costs.append(cost))).encode()
+        body = read_body(bytearray(sent), lambda cost, _: costs.append(cost))
+        pieces = _written(body, "big", {}, len(sent) > LARGE_BYTES)
+        length = sum(map(len, pieces))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert json.loads(written) == json.loads(sent)
+    written = b"".join(pieces)
+    assert (json.loads(written), len(written)) == (json.loads(sent) | {"model": "big"}, length)
     assert peak < 1.25 * costs[0]  # A growing string takes a quarter more addresses than it touches.
 
 
@@ -144,7 +151,37 @@ def test_on_a_128_mb_box_photos_pass_and_memory_stays_low(box, upstream):
     assert at_once(box, 2, post(said("😀" + "x" * 5 * MIB))) == {413}
     upstream.default = error(400, "x" * 3 * MIB)
     assert 400 in at_once(box, 12, post())
-    assert box.peak_mb() < 70  # The matcher may take the other ten.
+    assert box.peak_mb() < 65  # The rest is for the matcher, and for connections with TLS.
+
+
+def test_on_a_128_mb_box_what_is_stored_and_read_again_is_metered_too(box, upstream):
+    box.tool("ping", phrases=["ping"], reply="Pong.")
+    box.configure(routing=None)
+    box.launch(command=patched(SMALL_BOX))
+    pong, ping = assistant("Hello."), user("ping")
+    stored = box.respond([user("hi") | {"x": [[[]]] * 12_000}, pong, ping]).json()["id"]
+
+    def slowly(wire):
+        time.sleep(0.1)
+        wire.send_json({})
+
+    upstream.default = slowly
+    body = json.dumps({"input": "why?", "previous_response_id": stored}).encode()
+    before = box.peak_mb()
+    request = head(f"Content-Length: {len(body)}", start="POST /v1/responses HTTP/1.1") + body
+    assert at_once(box, 12, request) == {200}
+    assert box.peak_mb() - before < 10
+    picture = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 7_000_000}
+    assert text_of(box.respond([user([picture]), assistant("😀"), ping])) == "Pong."
+    assert box.peak_mb() - before < 22
+
+
+def test_all_urls_of_an_upstream_share_its_connections(box, upstream):
+    upstream.default = lambda wire: wire.send_json({})
+    box.start(routing=None)
+    box.chat("hello"), box.respond("hello"), box.post("/v1/embeddings", {})
+    assert len({seen.path for seen in upstream.requests}) == 3
+    assert len({seen.port for seen in upstream.requests}) == 1
 
 
 def test_max_body_bytes_overrules_the_boxs_memory_and_follows_a_reload(box):

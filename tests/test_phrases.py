@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -10,6 +11,7 @@ from frouter.language import Language
 from frouter.proposers.phrases import book as phrases
 from frouter.proposers.phrases.book import Phrasebook
 from frouter.proposers.phrases.samples import samples
+from frouter.server.budget import ROUTING_COST
 from frouter.tools.tool import Phrase, Result, Tool
 
 PROPERTIES = {
@@ -387,3 +389,13 @@ def test_nothing_else_is_ever_raised(say, message):
         phrasebook = book(tool(f"go {say}"))
         phrasebook.match(f"go {message}")
         phrasebook.match(f"go {say}")
+
+
+def test_long_free_text_takes_no_more_memory_than_a_request_reserves():
+    phrasebook, text = book(tool("note {a...}")), "😀" + "灯" * 1900
+    tracemalloc.start()
+    try:
+        assert phrasebook.match(f"note {text}") == ("t", {"a": text})
+        assert tracemalloc.get_traced_memory()[1] < ROUTING_COST * len(text)
+    finally:
+        tracemalloc.stop()

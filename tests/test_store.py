@@ -95,7 +95,7 @@ def test_history_keeps_the_newest_across_restarts_though_the_clock_steps_back(tm
     for n in range(5):
         history.History(tmp_path, print).add("me", {"n": n})
         os.utime(max((tmp_path / "history").iterdir()), (9 - n, 9 - n))
-    assert [entry["n"] for entry in history.History(tmp_path, print).read("me", 0, 9)] == [4, 3, 2]
+    assert [entry["n"] for entry in history.History(tmp_path, print).read("me", 0)] == [4, 3, 2]
 
 
 def test_sessions_are_capped(tmp_path, monkeypatch):

@@ -10,19 +10,20 @@ from frouter.text import Json, parse
 
 MAX_DEPTH = 64
 MAX_MARKS = 500_000  # Commas and opening brackets.
+LARGE_BYTES = 512 * 1024
+"""Beyond this, care is taken not to copy a body."""
 
 # The most bytes that are in memory at once, on the way to the upstream, for each byte or mark of a body.
-IMAGE_COST = 3
+IMAGE_COST = 2
 _TEXT_COST = 4
 _WIDE_TEXT_COST = 10  # One emoji has a whole string take four bytes a character.
 _MARK_COST = 400
 
-_CLOSER_LOOK_BYTES = 512 * 1024
 _SLICE_BYTES = 8 * 1024
 _CONTAINERS = frozenset({dict, list})
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{\x7f"))  # A DEL counts, since it is written as six bytes.
 _ESCAPE = re.compile(rb"\\u")
-_DATA_URL = re.compile(rb'"data:(?<!\\"data:)[^"]*(?<!\\)"')
+_DATA_URL = re.compile(rb'(?:url|file_data)":\s*"data:[^"]*(?<!\\)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
@@ -38,7 +39,7 @@ def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost,
     if marks > MAX_MARKS:
         raise BadRequest(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
     images, text_cost = 0, _WIDE_TEXT_COST
-    if len(raw) > _CLOSER_LOOK_BYTES:
+    if len(raw) > LARGE_BYTES:
         images = sum(len(url[0]) for url in _DATA_URL.finditer(raw) if _is_narrow(url[0]))
         text_cost = _TEXT_COST if _is_narrow(raw) else _WIDE_TEXT_COST
     reserve(IMAGE_COST * images + text_cost * (len(raw) - images) + _MARK_COST * marks, len(raw))
@@ -68,6 +69,7 @@ def _escaped(raw: bytearray) -> str:
     escaped = bytearray()  # One block, which goes back to the system when it is freed.
     for text in codecs.iterdecode(slices, "utf-8-sig"):
         escaped += (text if text.isascii() else _NOT_ASCII.sub(_escape, text)).encode()
+    raw.clear()
     return escaped.decode()
 
 

@@ -28,6 +28,8 @@ class ApiRequest:
     """A client's request. Each API says how its answers are written, and where its messages are."""
 
     dialect: Dialect
+    is_large = False
+    """Its body was over `LARGE_BYTES`."""
     text_part: str
     """The type of a part of a user's message that holds text."""
 
@@ -74,7 +76,7 @@ class ApiRequest:
             asked = map(markers.retried, [text.strip(), *(said for role, said in history if role == "user")])
             about = next((said for said in asked if said is not None), None)
         session_id = self._session_id(headers)
-        is_shared = session_id == str(self.person).strip()
+        is_shared = type(self.person) in (str, int) and session_id == str(self.person).strip()
         return Turn(text, caller, session_id, history, kind, skip, about, is_shared)
 
     def blank(self, without_private: Callable[[str], str]) -> None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from frouter.apis.body import BadRequest
+from frouter.apis.body import BadRequest, read_body
 from frouter.apis.request import ApiRequest, blank_fields, check_messages, text_of
 from frouter.models.answers import Usage
 from frouter.models.relay import Dialect
@@ -20,7 +20,7 @@ from frouter.net import sse
 from frouter.routing.handoff import Forward
 from frouter.routing.turn import Line
 from frouter.state.store import Store, newest
-from frouter.text import Json, clip, dig, digest, encode
+from frouter.text import Json, clip, dig, digest, dump, encode, utf8
 
 MAX_CHAIN_ITEMS = 64
 MAX_CHAIN_BYTES = 64 * 1024
@@ -33,8 +33,9 @@ class ResponsesRequest(ApiRequest):
     )
     text_part = "input_text"
 
-    def __init__(self, body: Json, chains: Store, caller: str) -> None:
-        """Raises `BadRequest`."""
+    def __init__(self, body: Json, chains: Store, caller: str, reserve: Callable[[int], None]) -> None:
+        """Raises `BadRequest`. `reserve` hears what the stored items will cost, and may wait or refuse."""
+        self._reserve = reserve
         self._chains = chains
         self._caller = caller
         self._referenced: set[str] = set()
@@ -42,7 +43,9 @@ class ResponsesRequest(ApiRequest):
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         items = [self._as_plain(item) for item in check_messages(items, "input")] if items else []
         self._upstreams_id = body.get("previous_response_id")
-        if chain := self._chain_of(self._upstreams_id, "turns"):
+        if not isinstance(self._upstreams_id, str | None):
+            raise BadRequest("previous_response_id must be a string.")
+        if chain := self._chain_of(self._upstreams_id, "chain"):
             self._upstreams_id, items = chain["upstream"], chain["opening"] + chain["turns"] + items
         super().__init__(body, items)
         self._opening_length = len(chain["opening"]) if chain else self._position or 0
@@ -105,35 +108,40 @@ class ResponsesRequest(ApiRequest):
     def _lines_before(self) -> Iterator[Line]:
         """The upstream's id stands for its answer, so that a yes to that is not taken for a yes to ours."""
         yield from super()._lines_before()
-        if isinstance(self._upstreams_id, str) and self._upstreams_id:
+        if self._upstreams_id:
             yield "assistant", self._upstreams_id
 
     def _chain_ending_in(self, reply: str) -> Json:
+        """Its parts are JSON as text, so that reading one can be metered like reading a body."""
+        stored = {"reply": dump(_said(clip(reply, MAX_CHAIN_BYTES)))}
+        if self.is_large:  # Even measuring it would take too much memory.
+            return stored
         opening, since = self.messages[: self._opening_length], self.messages[self._opening_length :]
-        turns = newest([*since, _said(reply)], MAX_CHAIN_ITEMS, MAX_CHAIN_BYTES - len(encode(opening)))
+        room = MAX_CHAIN_BYTES - len(encode([self._upstreams_id, opening]))
+        turns = newest([*since, _said(reply)], MAX_CHAIN_ITEMS, room)
         turns = list(itertools.dropwhile(lambda item: item.get("role") != "user", turns))
         whole = {"upstream": self._upstreams_id, "opening": opening, "turns": turns}
-        return {"reply": clip(reply, MAX_CHAIN_BYTES)} | (whole if turns else {})
+        return stored | ({"chain": dump(whole)} if turns else {})
 
     def _chain_of(self, given: object, needed: str) -> Any:
         """None for an id that is not ours."""
         if not (ours := isinstance(given, str) and _OUR_ID.fullmatch(given)):
             return None
-        if needed not in (chain := self._chains.get(digest(self._caller, ours[1])) or {}):
+        if not (raw := bytearray(utf8(dig(self._chains.get(digest(self._caller, ours[1])), needed) or ""))):
             cause = f"{given} was not stored, was too large to store, or has been forgotten."
             raise BadRequest(f"{cause} Send the conversation as input.", "previous_response_not_found")
-        return chain
+        return read_body(raw, lambda cost, _: self._reserve(cost))
 
     def _as_plain(self, item: Json) -> Json:
         """An answer of ours that the client resends, without its id."""
-        if not _OUR_ID.fullmatch(name := str(item.get("id"))):
+        if not (isinstance(name := item.get("id"), str) and _OUR_ID.fullmatch(name)):
             return item
         if item.get("type") != "item_reference":
             return _said(text_of(item))
         if name in self._referenced:  # Or a small body could have us read and hold one answer without end.
             raise BadRequest(f"The input refers to {name} twice. Send each item once.")
         self._referenced.add(name)
-        return _said(self._chain_of(name, "reply")["reply"])
+        return dict(self._chain_of(name, "reply"))
 
 
 def _said(content: Any) -> Json:

@@ -13,11 +13,14 @@ _PATH = "/chat/completions"
 _LAN_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
 
 
-def connect(model: Model, path: str = _PATH) -> Transport:
+def url_of(model: Model, path: str) -> str:
     base = urlsplit(model.base_url)
-    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + path).geturl()
+    return base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + path).geturl()
+
+
+def connect(model: Model) -> Transport:
     key = {"Authorization": f"Bearer {model.api_key}"} if model.api_key else {}
-    return Transport(url, {**key, **model.headers})
+    return Transport(url_of(model, _PATH), {**key, **model.headers})
 
 
 def is_far(model: Model, upstreams: Iterable[Model]) -> bool:

@@ -3,15 +3,17 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from frouter.config import Config, Model
 from frouter.models.answers import as_list, content_text
-from frouter.models.endpoint import complaint_in, connect
+from frouter.models.endpoint import complaint_in, connect, url_of
 from frouter.net import sse
-from frouter.net.transport import Response, Transport, TransportError, read_all
+from frouter.net.adapter import PIECE_BYTES
+from frouter.net.transport import Response, TransportError, read_all
 from frouter.net.watch import Watch
 from frouter.text import Json, dig, parse_or_none
 
@@ -26,6 +28,7 @@ _RESPONSE_HEADERS = re.compile(
 _SHORT_BYTES = 16 * 1024
 _LONGEST_PIECE_BYTES = 256 * 1024
 _WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _ERROR = re.compile(rb'"error"(?!\s*:\s*null)')
 
 
@@ -162,7 +165,8 @@ class Upstreams:
         self._own_names = config.upstream_models
         self._timeout_s = config.upstream_timeout_s
         self._warn = warn
-        self._transports: dict[tuple[int, str], Transport] = {}
+        # One for all of a server's URLs, since its CAs and its idle connections take megabytes.
+        self._transports = {id(model): connect(model) for model in self._models}
 
     def __bool__(self) -> bool:
         return bool(self._models)
@@ -175,6 +179,7 @@ class Upstreams:
         headers: Mapping[str, str],
         gone: Callable[[], bool],
         hung: Container[Model] = (),
+        is_large: bool = False,
     ) -> Iterator[Relayed]:
         """The first answer that is not a failure, or else the last server's answer or `TransportError`."""
         models = [model for model in self._models if model not in hung]
@@ -184,11 +189,12 @@ class Upstreams:
             is_last = model is models[-1]
             is_listed = model is self._models[0] and body.get("model") in self._own_names
             name = body["model"] if is_listed else model.model
-            transport, watch = self._transport(model, dialect.path), Watch(self._timeout_s, gone)
+            send = partial(self._transports[id(model)].send, url=url_of(model, dialect.path))
+            watch = Watch(self._timeout_s, gone)
             with ExitStack() as stack:
                 try:
                     response = stack.enter_context(
-                        transport.send([_written(body, name, model.extra_body)], watch, _passed_on(headers))
+                        send(_written(body, name, model.extra_body, is_large), watch, _passed_on(headers))
                     )
                     if not is_last and (response.status == 429 or response.status >= 500):
                         raise TransportError(f"HTTP {response.status}")
@@ -212,24 +218,38 @@ class Upstreams:
     ) -> Iterator[Relayed]:
         """To the first upstream alone, since a body that is not held cannot be sent twice."""
         watch, passed_on = Watch(self._timeout_s, gone), _passed_on(headers, "content-type")
-        with self._transport(self._models[0], path).send(body, watch, passed_on, length=length) as response:
+        transport, url = self._transports[id(self._models[0])], url_of(self._models[0], path)
+        with transport.send(body, watch, passed_on, url=url, length=length) as response:
             yield Relayed(response, watch, CHAT)
 
     def close(self) -> None:
-        for transport in list(self._transports.values()):
+        for transport in self._transports.values():
             transport.close()
-
-    def _transport(self, model: Model, path: str) -> Transport:
-        key = id(model), path
-        return self._transports.get(key) or self._transports.setdefault(key, connect(model, path))
 
 
 def _passed_on(headers: Mapping[str, str], *more: str) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name in REQUEST_HEADERS or name in more}
 
 
-def _written(body: Json, model: str, extra: Json) -> bytes:
+def _written(body: Json, model: str, extra: Json, is_large: bool) -> Iterable[bytes]:
     """In ASCII, since one emoji would have the whole text take four bytes a character."""
     merged = {**body, "model": model, **extra}
     kept = {name: value for name, value in merged.items() if value is not None or name not in extra}
-    return json.dumps(kept, separators=(",", ":"), check_circular=False).encode()
+    return _Sliced(kept) if is_large else [_ENCODER.encode(kept).encode()]
+
+
+class _Sliced:
+    """JSON that is written afresh for each reading. That is slower, and saves a photo's third copy."""
+
+    def __init__(self, body: Json) -> None:
+        self._body = body
+
+    def __iter__(self) -> Iterator[bytes]:
+        piece = ""
+        for text in _ENCODER.iterencode(self._body):
+            for at in range(0, len(text), PIECE_BYTES):
+                piece += text[at : at + PIECE_BYTES]
+                if len(piece) >= PIECE_BYTES:
+                    yield piece.encode()
+                    piece = ""
+        yield piece.encode()

@@ -1,4 +1,4 @@
-"""HTTP requests to one URL, over pooled connections, under a `Watch`.
+"""HTTP requests to one server, over pooled connections, under a `Watch`.
 
 This uses requests' adapter without a Session: no cookies, no netrc, no redirects, and the proxy and
 CA settings are read once instead of on every call.
@@ -8,7 +8,7 @@ import http.client
 import os
 import ssl
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import requests
 import urllib3
@@ -19,8 +19,6 @@ from frouter.net.watch import Expired, Watch
 from frouter.version import VERSION
 
 CONNECT_TIMEOUT_S = 5.0  # For each address of the host. Looking its name up has only the resolver's limit.
-
-Pieces = Sequence[bytes | memoryview]
 
 _WIRE_ERRORS = (Expired, OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
 _HEADERS = {
@@ -53,10 +51,11 @@ class Transport:
 
     def send(
         self,
-        body: Pieces | Iterator[bytes],
+        body: Iterable[bytes | memoryview],
         watch: Watch,
         headers: Mapping[str, str | None] | None = None,
         *,
+        url: str | None = None,
         method: str = "POST",
         repeatable: bool = True,
         length: int | None = None,
@@ -65,6 +64,7 @@ class Transport:
 
         A `repeatable` request is sent once more when a pooled connection turns out to be dead. An iterator
         is never repeated: its pieces go out as they come, chunked unless their `length` is given.
+        Another `url` must be on the same server.
         """
         if self._proxy.lower().startswith("socks"):  # Our connections would go around it.
             raise TransportError("SOCKS proxies are not supported; set an HTTP one, or NO_PROXY", sent=False)
@@ -78,6 +78,8 @@ class Transport:
         merged = CaseInsensitiveDict({**self._template.headers, **(headers or {})})
         merged.update({**self._configured, "Content-Length": "0"})  # The connection sets the true one.
         request = self._template.copy()
+        if url and url != request.url:
+            request.prepare_url(url, None)
         request.method, request.body = method, exchange  # type: ignore[assignment]
         request.headers = CaseInsensitiveDict({name: v for name, v in merged.items() if v is not None})
         try:
@@ -91,7 +93,7 @@ class Transport:
         if failure.timed_out or not (repeatable and exchange.reused):
             raise failure
         self.close()  # Its idle neighbours are probably dead too.
-        return self.send(body, watch, headers, method=method, repeatable=False)
+        return self.send(body, watch, headers, url=url, method=method, repeatable=False)
 
     def close(self) -> None:
         """The connections close with their pool, once the requests in flight have let go of it."""

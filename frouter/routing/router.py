@@ -168,6 +168,7 @@ class Router:
             return Ending("hung-up" if client_gone() else "stopping")
         finally:
             task.gone = never
+            vars(task).pop("speech", None)  # It can take half a megabyte, and a session may keep the task.
             exchange.route, exchange.outcomes = task.route, task.transcript.outcomes[reported:]
             exchange.handoff = Forward(note_for(task), summary_of(task))
             if task.is_private:

@@ -19,9 +19,15 @@ _REWRITTEN_WITHIN_S = 300
 class Sessions:
     def __init__(self, files: SessionFiles) -> None:
         self._files = files
+        self._capacity = MAX_IN_MEMORY
         self._lock = threading.Lock()
         self._by_key = weakref.WeakValueDictionary[str, Session]()
         self._by_caller: dict[str, dict[Session, None]] = {}
+
+    def keep_at_most(self, count: int) -> None:
+        """For a small box."""
+        self._capacity = min(count, MAX_IN_MEMORY)
+        self._files.max_openings = min(count, self._files.max_openings)
 
     def at(self, key: str, turn: Turn) -> Session:
         with self._lock:
@@ -44,7 +50,7 @@ class Sessions:
         with self._lock:
             self._by_caller.setdefault(turn.caller.id, {}).pop(session, None)
             self._by_caller[turn.caller.id][session] = None
-            if sum(map(len, self._by_caller.values())) > MAX_IN_MEMORY:
+            if sum(map(len, self._by_caller.values())) > self._capacity:
                 caller, most = max(self._by_caller.items(), key=lambda item: len(item[1]))
                 idle = (old for old in most if old is not session and not old.is_awaited())
                 self._drop(caller, next(idle, next(iter(most))))

@@ -19,6 +19,7 @@ MAX_BYTES_IN_FLIGHT = 512 * 2**20
 MAX_WAIT_S = 20.0
 # Deeply nested JSON must meet a RecursionError before the stack's end. That takes 0.2 MB, or 1.6 MB on 3.13.
 STACK_BYTES = (4 if sys.version_info >= (3, 12) else 1) * 2**20
+ROUTING_COST = 2000  # For a character. That is twice the most it takes, since small objects leave holes.
 
 _IDLE_BYTES = 32 * 2**20
 _ANSWER_COST = 5  # It is gathered, searched for an error and for keys, and framed.
@@ -56,16 +57,17 @@ def _read(file: Path) -> str:
 
 class Budget:
     def __init__(self, memory: int) -> None:
+        self.sessions = max(1, (memory - _IDLE_BYTES) // 2**21)
         caps = {
             "frouter's limit": MAX_CONNECTIONS,
-            "what the box's memory allows": (memory - _IDLE_BYTES) // 2**21,
+            "what the box's memory allows": self.sessions,
             "what `ulimit -v` or `-d` allows": _address_space() // STACK_BYTES // 4,
             "what `ulimit -u` allows": _ulimit(resource.RLIMIT_NPROC) // 3,  # Scripts need the rest.
         }
         self.cap_reason = min(caps, key=caps.__getitem__)
         self.connections = max(1, caps[self.cap_reason])
         self.max_body_bytes = min(MAX_BODY_BYTES, memory // 17)
-        self.limit = min(MAX_BYTES_IN_FLIGHT, memory * 18 // 100)
+        self.limit = min(MAX_BYTES_IN_FLIGHT, memory * 13 // 100)
         self.used = self.parked = 0  # Parked is what those who wait for more already hold.
         self.freed = 0  # Since the heap was tidied. It may still be resident.
         self.changed = threading.Condition()
@@ -108,11 +110,14 @@ class Claim:
             self._hold(wanted)
         self._cost = cost
 
+    def grow(self, cost: int) -> None:
+        self.resize(self._cost + cost, self._cost)
+
     def hold_answer(self, size: int) -> None:
         """For as much of the upstream's answer as is in memory at once. Raises `TransportError`."""
         if size > self._answer_bytes:
             try:
-                self.resize(self._cost + _ANSWER_COST * (size - self._answer_bytes), self._cost)
+                self.grow(_ANSWER_COST * (size - self._answer_bytes))
             except HttpError:
                 raise TransportError("the box has no memory to spare for so large an answer") from None
             self._answer_bytes = size

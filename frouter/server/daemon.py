@@ -64,6 +64,7 @@ class Daemon:
 
     def run(self) -> None:
         threading.stack_size(STACK_BYTES)
+        self._lasting.past.sessions.keep_at_most(self._listener.budget.sessions)
         self._current.app.start(keep_warm=True)
         with selectors.DefaultSelector() as ready:
             ready.register(self._signals, selectors.EVENT_READ, self._take_signal)

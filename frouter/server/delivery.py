@@ -93,7 +93,8 @@ class Delivery:
             request.blank(app.past.private.blank)
         body, headers = request.forwarded(self._forward), self._client.fields
         try:
-            with app.upstreams.open(request.dialect, body, headers, self._is_over, hung) as relayed:
+            asked = app.upstreams.open(request.dialect, body, headers, self._is_over, hung, request.is_large)
+            with asked as relayed:
                 return self._relay_whole(relayed) if self._needs_a_look(relayed) else self._relay(relayed)
         except TransportError as error:
             app.logs.warn(f"the upstream failed: {error}")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, unquote
 
-from frouter.apis.body import BadRequest, read_body
+from frouter.apis.body import LARGE_BYTES, BadRequest, read_body
 from frouter.apis.chat import ChatRequest
 from frouter.apis.request import JSON_TYPE, ROUTER_MODEL, UPSTREAM_MODEL
 from frouter.apis.responses import ResponsesRequest
@@ -18,6 +18,7 @@ from frouter.net.watch import HungUp
 from frouter.routing.turn import Caller
 from frouter.server import passthrough
 from frouter.server.access import Access, foreign_origin
+from frouter.server.budget import ROUTING_COST
 from frouter.server.delivery import HUNG_UP, Client, Delivery
 from frouter.server.errors import HttpError, bad_request
 from frouter.server.metrics import Metrics
@@ -104,17 +105,23 @@ class Endpoints:
     def _converse(self, client: Client, caller: Caller, path: str, started: float) -> None:
         _require(client, "POST")
         try:
-            body = read_body(client.read_body(), client.claim.resize)
-            is_chat = path == ChatRequest.dialect.path
+            is_large = len(raw := client.read_body()) > LARGE_BYTES
+            body = read_body(raw, client.claim.resize)
             request = (
-                ChatRequest(body) if is_chat else ResponsesRequest(body, self.app.lasting.chains, caller.id)
+                ChatRequest(body)
+                if path == ChatRequest.dialect.path
+                else ResponsesRequest(body, self.app.lasting.chains, caller.id, client.claim.grow)
             )
         except BadRequest as error:
             if client.claim.is_metered:  # The thread would keep the stack that deep nesting has touched.
                 client.abort()
             raise HttpError(400, error.code, str(error)) from None
+        request.is_large = is_large
         turn = request.turn(client.fields, caller, self.app.config.bypass_patterns)
+        routing_cost = 0 if turn.skip else ROUTING_COST * len(turn.text)
+        client.claim.grow(routing_cost)
         with self.app.router.route(turn, client.gone) as exchange:
+            client.claim.grow(-routing_cost)
             delivery = Delivery(self.app, client, request, turn, exchange)
             delivery.carry_out()
         self._metrics.count(delivery.log(started))
@@ -143,9 +150,13 @@ class Endpoints:
         elif path == "/tool_history":
             given = dict(parse_qsl(query))
             since, limit = _read_since(given.get("since")), _read_limit(given.get("limit"))
-            entries = self.app.past.history.read(None if caller.is_owner else caller.id, since, limit)
-            body = self.app.keys.redact_bytes(encode({"entries": entries}))
-            _send(client, 200, {"Content-Type": JSON_TYPE}, body)
+            entries = self.app.past.history.read(None if caller.is_owner else caller.id, since)
+            client.start(200, {"Content-Type": JSON_TYPE}, None)
+            client.write(b'{"entries":[')
+            for number, entry in zip(range(limit), entries, strict=False):  # Together they can be megabytes.
+                client.write(b"," * bool(number) + self.app.keys.redact_bytes(encode(entry)))
+            client.write(b"]}")
+            client.end()
         elif path == "/models":
             _send_json(client, {"object": "list", "data": [_model(name) for name in self._models]})
         elif unquote(name) in self._models:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -27,14 +27,10 @@ class History:
             key = f"{self._last_number:012}-{os.getpid()}"
             self.store.put(key, {"caller": caller, "time": round(time.time(), 6), "entry": entry})
 
-    def read(self, caller: str | None, since: float, limit: int) -> list[Json]:
+    def read(self, caller: str | None, since: float) -> Iterator[Json]:
         """Newest first. A `caller` of None sees everyone's."""
-        entries: list[Json] = []
         for key in sorted(self.store.names(), reverse=True):
-            if len(entries) == limit:
-                break
             saved = self.store.peek(key)
             if saved and saved["time"] > since and caller in (None, saved["caller"]):
                 moment = datetime.fromtimestamp(saved["time"], timezone.utc)
-                entries.append({"timestamp": moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"), **saved["entry"]})
-        return entries
+                yield {"timestamp": moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"), **saved["entry"]}

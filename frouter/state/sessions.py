@@ -69,6 +69,7 @@ class Stored(NamedTuple):
 class SessionFiles:
     def __init__(self, state_dir: Path, warn: Callable[[str], None]) -> None:
         self.store = Store(state_dir / SESSIONS, MAX_SESSIONS, warn, upgrade=_from_format_1)
+        self.max_openings = MAX_OPENINGS
         self._run = secrets.token_hex(8)
         self._openings: dict[str, tuple[str, Stored]] = {}
 
@@ -100,7 +101,7 @@ class SessionFiles:
         """A first turn without an id stays in memory: most are polls, which no second turn follows."""
         with self.store.lock:
             self._openings[key] = message, stored
-            if len(self._openings) > MAX_OPENINGS:
+            if len(self._openings) > self.max_openings:
                 ((commonest, _),) = Counter(said for said, _ in self._openings.values()).most_common(1)
                 del self._openings[next(k for k, (said, _) in self._openings.items() if said == commonest)]
 
