@@ -14,7 +14,7 @@ from typing import NamedTuple
 from frouter.config import Config
 from frouter.language import asks
 from frouter.models.answers import portable
-from frouter.net.watch import Watch
+from frouter.net.watch import HungUp, Watch
 from frouter.proposers.task import Task
 from frouter.routing.exchange import Exchange
 from frouter.routing.handoff import Forward
@@ -181,6 +181,8 @@ class Session:
         if retried and retried in self._active:
             exchange.calling_since = retried.calling_since  # It holds up the next no longer than that one.
             return False
+        if retried and exchange.gone():  # It was read late, and the live retry before it needs the task.
+            raise HungUp
         if retried:
             exchange.task, retried.task = retried.task, None
         exchange.calling_since = math.inf
