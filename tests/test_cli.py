@@ -420,6 +420,13 @@ def test_forget_reaches_a_running_daemon(run, box, routing):
     assert len(routing.requests[-1].messages) == 2
 
 
+@pytest.mark.parametrize("command", [["add", "plug"], ["stats"]])
+def test_a_path_that_cannot_be_looked_at_is_one_plain_line(run, box, command):
+    box.configure(scripts_dir="x" * 300, logs_dir="x" * 300)
+    status, text = run(*command, "--config", box.home)
+    assert status == 1 and "too long" in text.splitlines()[-1]
+
+
 def test_a_port_in_use_is_one_plain_line(run, box):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         box.configure(listen_port=taken.getsockname()[1])

@@ -1,5 +1,6 @@
 """config.json, and its page in the manual."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from frouter.config import Config, McpServer, Model, from_json, load
 from frouter.config.keys import Keys
 from frouter.config.userfiles import ConfigError
+from frouter.models.endpoint import connect
 
 FILE = Path("/home/box/config.json")
 MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "small"}
@@ -61,6 +63,23 @@ def test_a_printed_config_shows_no_key():
     server = {"url": "http://nas/mcp", "tools": "*", "headers": {"Authorization": "a-secret"}}
     settings = {"upstream": MODEL | {"api_key": "a-secret"}, "api_keys": ["a-secret"]}
     assert "a-secret" not in str(from_json(settings | {"mcp_servers": {"nas": server}}, FILE))
+
+
+@pytest.mark.parametrize("host", ["<your-host>:80", "{host}", "*.lan", "a%zz", "a\\@b", "me:%E4%B8%AD@nas"])
+def test_a_url_that_could_not_be_posted_to_is_refused(host):
+    with pytest.raises(ConfigError, match="must be a URL"):
+        from_json({"upstream": MODEL | {"base_url": f"http://{host}/v1"}}, FILE)
+
+
+@pytest.mark.parametrize("host", ["my_nas.:80", "[::1]:80", "[fe80::1%25eth0]", "me:p%40s@s@nas", "nas?a=b"])
+def test_unusual_urls_load(host):
+    connect(from_json({"upstream": MODEL | {"base_url": f"http://{host}/v1"}}, FILE).upstream)
+
+
+@given(st.text("a1.:@[]%*_-/?#\\<E4", max_size=12))
+def test_any_url_that_loads_can_be_prepared(rest):
+    with contextlib.suppress(ConfigError):
+        connect(from_json({"upstream": MODEL | {"base_url": f"http://{rest}"}}, FILE).upstream)
 
 
 def test_paths_start_at_the_file_and_expand(monkeypatch):

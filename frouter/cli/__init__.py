@@ -37,6 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        to_stderr(f"{error.filename}: {error.strerror}; check the path, and run this as the daemon's user")
+        return 1
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from frouter.cli.home import load_folders
-from frouter.cli.output import Failure, counted, show, show_json
+from frouter.cli.output import counted, show, show_json
 from frouter.state.logs import LOG_NAME, RequestRecord, read_records
 from frouter.text import Json
 
@@ -16,10 +16,7 @@ _TOP = 10
 
 def run(options: argparse.Namespace) -> int:
     logs_dir = load_folders(options).logs_dir
-    try:
-        summary = summarise(read_records(logs_dir))
-    except OSError as error:
-        raise Failure(f"{logs_dir}: {error.strerror}; run this as the daemon's user") from None
+    summary = summarise(read_records(logs_dir))
     if options.json:
         show_json(summary)
     else:

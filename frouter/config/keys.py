@@ -100,7 +100,7 @@ def _is_key(name: str, value: str) -> bool:
     """The last word says what a name stands for: API_TOKEN is a key, TOKEN_LIMIT only if it looks random."""
     words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
     ends = [found.end() for found in _SECRET_WORD.finditer(words)]
-    is_file = value.startswith(("/", "~")) and os.path.exists(os.path.expanduser(value))
+    is_file = value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value))
     if not ends or is_file or len(value) < _SHORTEST_KEY:  # Not USE_AUTH=true.
         return False
     return len(words) in ends or bool(_RANDOM_RUN.search(value) and not re.match(r"[/~]|\w+://", value))

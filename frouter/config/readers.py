@@ -7,14 +7,19 @@ and returns the field's value or raises `Invalid`.
 import ipaddress
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from frouter.text import HTTP_TOKEN, Json
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], T]
+
+_HOST = r"[\w.-]+|\[[0-9A-Fa-f:.]+(%[\w.-]+)?\]"
+_URL = re.compile(rf"(?=[!-~]+$)https?://([^/?#\\]*@)?({_HOST})(:\d*)?([/?#].*)?")
 
 
 class Invalid(ValueError):
@@ -97,24 +102,17 @@ words = matching(r"[^\0\ud800-\udfff]+", "text that is not empty")
 header_value = matching(r"[ -~]*", "one line of plain ASCII")
 
 
-def whole_number(least: int, most: int) -> Reader[int]:
-    def read(value: Any, key: str) -> int:
-        if type(value) is not int or not least <= value <= most:
-            raise Invalid(key, f"must be a whole number from {least} to {most}, without quotes")
-        return value
+def _within(least: float, most: float, kinds: tuple[type, ...], wanted: str) -> Reader[Any]:
+    def read(value: Any, key: str) -> Any:
+        if type(value) not in kinds or not least <= value <= most:
+            raise Invalid(key, f"must be {wanted} from {least} to {most}, without quotes")
+        return kinds[0](value)
 
     return read
 
 
-def number(least: float, most: float) -> Reader[float]:
-    def read(value: Any, key: str) -> float:
-        if type(value) not in (int, float) or not least <= value <= most:
-            raise Invalid(key, f"must be a number from {least} to {most}, without quotes")
-        return float(value)
-
-    return read
-
-
+whole_number = partial(_within, kinds=(int,), wanted="a whole number")
+number = partial(_within, kinds=(float, int), wanted="a number")
 seconds = number(0.001, 86_400)
 
 
@@ -126,16 +124,13 @@ def path(value: Any, key: str) -> Path:
 
 
 def http_url(value: Any, key: str) -> str:
-    wanted = "a URL such as http://127.0.0.1:8080/v1"
-    address = matching(r"https?://[!-~]+", wanted)(value, key)
-    try:
+    address = string(value, key).strip()
+    with suppress(ValueError):
         parts = urlsplit(address)
-        usable = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise Invalid(key, f"must be {wanted}")
-    return address
+        unquote(parts.netloc).encode("latin-1")  # As requests does with a user and password.
+        if _URL.fullmatch(address) and (parts.hostname or "").encode("idna") and parts.port != 0:
+            return address
+    raise Invalid(key, "must be a URL such as http://127.0.0.1:8080/v1")
 
 
 def network(value: Any, key: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
