@@ -119,6 +119,12 @@ def test_commands_that_need_no_model_do_not_load_the_http_client(box):
     assert printed.endswith("[0, 0, 0] False\n")
 
 
+def test_the_daemon_does_without_the_large_modules_that_it_can_spare():
+    program = "import sys, requests; spare = {'dataclasses', 'difflib'} - sys.modules.keys(); "
+    program += "import frouter.cli.serve, frouter.tools.mcp.servers; print(spare & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True) == "set()\n"
+
+
 @pytest.mark.parametrize("command", [[], ["check"], ["ask", "hi"], ["explain", "hi"], ["stats"], ["forget"]])
 def test_a_missing_or_broken_config_has_its_own_status(run, tmp_path, command):
     path = tmp_path / "my config.json"

@@ -35,15 +35,15 @@ class Sessions:
 
     def open(self, turn: Turn, exchange: Exchange) -> Session:
         """A lone message starts a session of its own, unless it is a retry."""
-        related = self._related(turn)
+        related, key = self._related(turn), turn.session_key
         for session in related:  # Its own continuations must not get the note of the same words before.
-            for earlier in session.exchanges if session.key == turn.session_key else ():
+            for earlier in session.exchanges if session.key == key else ():
                 if earlier.text == turn.text:
                     earlier.handoff = Forward()
         if not turn.is_lone:
-            return self.keep(self.at(turn.session_key, turn), turn)
-        alike = (s for s in related if s.key == turn.session_key and retried_by(exchange, s.exchanges))
-        return self.keep(next(alike, None) or Session(turn.session_key, False, self._files), turn)
+            return self.keep(self.at(key, turn), turn)
+        alike = (s for s in related if s.key == key and retried_by(exchange, s.exchanges))
+        return self.keep(next(alike, None) or Session(key, False, self._files), turn)
 
     def keep(self, session: Session, turn: Turn) -> Session:
         """When memory is full, the caller with the most sessions loses its oldest idle one."""
@@ -65,12 +65,12 @@ class Sessions:
 
     def handoff_for(self, turn: Turn, gone: Callable[[], bool]) -> Forward:
         """What was done for the message that a continuation or a rewritten retry goes on from."""
-        is_rewritten = turn.about != turn.text.strip()
+        key, is_rewritten = turn.session_key, turn.about != turn.text.strip()
         since = time.monotonic() - _REWRITTEN_WITHIN_S if turn.kind is Kind.RETRY else -math.inf
         found = [
             (session, earlier)
             for session in self._related(turn)
-            if is_rewritten or session.key == turn.session_key
+            if is_rewritten or session.key == key
             for earlier in session.exchanges
             if earlier.text.strip() == turn.about and earlier.ended_at > since
         ]

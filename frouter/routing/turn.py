@@ -1,9 +1,7 @@
 """One request as the router sees it, whichever API it came by."""
 
-from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import NamedTuple
 
 from frouter.text import digest
@@ -37,8 +35,7 @@ class Caller(NamedTuple):
         return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
 
-@dataclass(frozen=True, repr=False)
-class Turn:
+class Turn(NamedTuple):
     text: str
     caller: Caller
     session_id: str | None = None
@@ -60,7 +57,7 @@ class Turn:
     def answers(self) -> list[str]:
         return [text for role, text in self.history if role == "assistant"]
 
-    @cached_property
+    @property
     def session_key(self) -> str:
         """Without an id, a session is found under the history that led up to this message."""
         return self.key_of(self.history)

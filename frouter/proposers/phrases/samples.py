@@ -15,7 +15,7 @@ def samples(tool: Tool, limit: int = 8) -> list[tuple[str, Json]]:
     """Sentences with their arguments. The phrases take turns, as do their choices, the plainest first."""
     parsed = [(parse_phrase(phrase.say, tool.parameters), phrase.arguments) for phrase in tool.phrases]
     found: dict[str, Json] = {}
-    turns: Counter[Part] = Counter()
+    turns: Counter[int] = Counter()
     for (parts, is_question), fixed in parsed * limit:
         arguments = dict(fixed)
         try:
@@ -28,17 +28,17 @@ def samples(tool: Tool, limit: int = 8) -> list[tuple[str, Json]]:
     return list(found.items())
 
 
-def _spell(parts: list[Part], arguments: Json, turns: Counter[Part]) -> Iterator[str]:
+def _spell(parts: list[Part], arguments: Json, turns: Counter[int]) -> Iterator[str]:
     for part in parts:
-        turns[part] += 1
+        turns[id(part)] += 1
         if isinstance(part, Choice):
             branches = sorted(part.branches, key=bool)
-            yield from _spell(branches[(turns[part] - 1) % len(branches)], arguments, turns)
+            yield from _spell(branches[(turns[id(part)] - 1) % len(branches)], arguments, turns)
         elif isinstance(part, Slot):
             values = list(_values(part))
             if not values:
                 raise BadArguments
-            value = arguments[part.name] = values[(turns[part] - 1) % len(values)]
+            value = arguments[part.name] = values[(turns[id(part)] - 1) % len(values)]
             yield (
                 ("on" if value else "off")
                 if isinstance(value, bool)

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from frouter.language import asks
 from frouter.language.words import BLANKS, QUESTION_MARKS, QUESTION_PARTICLES
@@ -25,49 +24,44 @@ class BadPhrase(ValueError):
     """The cause and the remedy, worded to follow the phrase itself."""
 
 
-@dataclass(eq=False)
-class Space:
+class Space(NamedTuple):
     """A boundary between words."""
 
     written: str
 
 
-@dataclass(eq=False)
-class Words:
+class Words(NamedTuple):
     written: str
     text: str
 
 
-@dataclass(eq=False)
-class Choice:
+class Choice(NamedTuple):
     branches: list[list["Part"]]
 
 
-@dataclass(eq=False)
-class Slot:
+class Listed(NamedTuple):
     name: str
     schema: Json
-
-
-@dataclass(eq=False)
-class Listed(Slot):
     spellings: list[tuple[str, Any]]
 
 
-@dataclass(eq=False)
-class Number(Slot):
+class Number(NamedTuple):
+    name: str
+    schema: Json
     is_whole: bool
 
 
-@dataclass(eq=False)
-class Text(Slot):
+class Text(NamedTuple):
+    name: str
+    schema: Json
     pattern: str | None
     is_open_ended: bool
     is_attached: bool
     """It touches the phrase's own words, as in `eth{port}`, so it may be only part of a word."""
 
 
-Part = Space | Words | Choice | Listed | Number | Text
+Slot = Listed | Number | Text
+Part = Space | Words | Choice | Slot
 
 
 def parse_phrase(say: str, parameters: Json) -> tuple[list[Part], bool]:
