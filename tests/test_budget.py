@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 from fake_model import error
@@ -194,12 +195,21 @@ def test_max_body_bytes_overrules_the_boxs_memory_and_follows_a_reload(box):
     assert exchange(box, post(body)).status == 200
 
 
+def is_at_rest(box):
+    """A connection is idle only a moment after its client has the answer."""
+    with contextlib.suppress(OSError):  # A thread has just ended.
+        return all(
+            ") S " in file.read_text() for file in Path(f"/proc/{box.process.pid}").glob("task/*/stat")
+        )
+
+
 def idle_crowd(box, crowd, count):
     connections = []
     for _ in range(count):
         connections.append(crowd.enter_context(box.connect()))
         connections[-1].sendall(HEALTH)
         assert answer(connections[-1]).status == 200
+        wait_until(lambda: is_at_rest(box), pause_s=0.001)
     return connections
 
 
