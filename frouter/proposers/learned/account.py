@@ -1,7 +1,10 @@
 """Accounting for every word of a message, by how the examples use it.
 
 A word that a tool's commands often use is accounted for wherever it stands. One that they seldom use, or that
-is more at home in other talk, has to stand beside the words that it was seen with.
+is more at home in other talk, has to stand beside the words that it was seen with. A question for a call that
+only answers gets more leeway, since a mistake there changes nothing.
+
+Words are known by their position, `at`. Pair number `at` joins that word to the one before it.
 """
 
 from collections.abc import Iterator
@@ -12,6 +15,8 @@ from frouter.language.words import BLANKS
 from frouter.proposers.learned.parameters import Parameter, spelling
 from frouter.proposers.learned.sentence import NUMBER, RARE, pairs, stem
 from frouter.proposers.learned.vocabulary import Background, Profile, Reading
+
+_OFTEN = 3  # Examples.
 
 
 class Flaw(Enum):
@@ -35,172 +40,187 @@ Finding = tuple[Flaw, int | None]
 
 class Account:
     def __init__(
-        self, reading: Reading, profile: Profile, usual: list[Background], language: Language
+        self, reading: Reading, profile: Profile, backgrounds: list[Background], language: Language
     ) -> None:
-        self._reading, self._profile, self._speech = reading, profile, reading.sentence.speech
-        self._own = own = profile.vocabulary(reading.command)
-        self._usual = usual[own.answers]
-        self._is_own = [pair in own.counts for pair in reading.pairs]
-        self._is_seen = [pair in own.counts or pair in self._usual.commands.counts for pair in reading.pairs]
-        self._is_common = [language.is_common(word, self._speech) for word in self._speech.words]
-        self._is_decisive = [language.is_decisive(word, self._speech) for word in self._speech.words]
-        arguments = reading.command.call.arguments
-        self._spelt = {name: {RARE, *spelling(value)} for name, value in arguments.items()}
-        self._idle = {
-            at
-            for at, word in enumerate(self._speech.words)
-            if language.is_idle(word, self._speech, own.answers)
-        }
-        for at, token in enumerate(reading.tokens):
-            if any(
-                token == each.noun and each.is_listed for each in reading.parameters.values()
-            ):  # "In this room" names no room.
-                has_article = at and self._is_small(at - 1)
-                self._idle.update(range(at - has_article, at + 1))
-        self._has_verb_first = language.begins_command(reading.words, 0, self._speech.language)
-        self.answers = own.answers
-        self._is_asked = own.answers and (self._speech.asks or self._speech.has("question"))
-        self.is_open = any(
-            parameter.is_listed and name not in reading.command.call.arguments
-            for name, parameter in reading.parameters.items()
-        )
+        speech, arguments = reading.sentence.speech, reading.command.call.arguments
+        self._reading, self._profile, self._speech = reading, profile, speech
+        self._own = profile.vocabulary(reading.command)
+        self._answers = self._own.answers
+        self._usual = backgrounds[self._answers]
+        self._is_asked = self._answers and (speech.asks or speech.has("question"))
+        self._has_verb_first = language.begins_command(reading.words, 0, speech.language)
+        self._spellings = {f"<{name}>": {RARE, *spelling(value)} for name, value in arguments.items()}
+
+        self._is_own_pair = [pair in self._own.counts for pair in reading.pairs]
+        self._is_seen_pair = [
+            pair in self._own.counts or pair in self._usual.commands.counts for pair in reading.pairs
+        ]
+
+        words = list(enumerate(speech.words))
+        self._common = {at for at, word in words if language.is_common(word, speech)}
+        self._decisive = {at for at, word in words if language.is_decisive(word, speech)}
+        self._small = self._common - self._decisive
+        self.idle = {at for at, word in words if language.is_idle(word, speech, self._answers)}
+        listed = {name: each for name, each in reading.parameters.items() if each.is_listed}
+        nouns = {each.noun for each in listed.values()}
+        for at in (at for at, token in enumerate(reading.tokens) if token in nouns):
+            self.idle |= {at} | ({at - 1} & self._small)  # "In this room" names no room.
+
+        self.is_open = not listed.keys() <= arguments.keys()
         """The call lacks a value that the tool could take, so any strange word may name one."""
 
     def findings(self) -> Iterator[Finding]:
-        reading, own, excused = self._reading, self._own, set[int]()
+        reading, excused = self._reading, set[int]()
+        # Where many questions name a time that the call does not take, another such time does no harm.
+        ignores_times = self._answers and self._own.rate("!later") >= 0.1 and not self.is_open
         for cue in reading.cues:
-            if cue.kind == "later" and own.answers and own.rate("!later") >= 0.1 and not self.is_open:
+            if cue.kind == "later" and ignores_times:
                 yield from ((Flaw.CUE, at) for at in cue.words if reading.is_value(at))
                 excused.update(cue.words)
-            elif not self._bears(cue):
+            elif not self._is_usual_cue(cue):
                 yield from ((Flaw.CUE, at) for at in cue.words)
-        may_ask = self._speech.is_polite or own.answers or f"?{reading.tokens[0]}" in own.counts
+        may_ask = self._speech.is_polite or self._answers or f"?{reading.tokens[0]}" in self._own.counts
         if self._speech.asks and not may_ask:
             yield Flaw.CUE, None
         for at in range(len(reading.tokens)):
-            if at not in excused and (flaw := self._of_word(at)):
+            if at not in excused and (flaw := self._flaw_of_word(at)):
                 yield flaw, at
         for name, parameter in reading.parameters.items():
-            yield from self._of_value(name, parameter)
-        yield from self._of_wording()
+            yield from ((Flaw.CONFLICT, at) for at in self._conflicts(name, parameter))
+            if name in reading.command.copies and not parameter.numeric:
+                yield from self._of_free_text(reading.command.copies[name], parameter)
+        yield from self._of_word_order()
+        yield from self._of_whole()
 
-    def has_article(self, at: int) -> bool:
-        return at in self._idle and self._reading.sentence.gaps[at] == " "
-
-    def _is_small(self, at: int) -> bool:
-        return self._is_common[at] and not self._is_decisive[at]
-
-    def _bears(self, cue: Cue) -> bool:
+    def _is_usual_cue(self, cue: Cue) -> bool:
         """Whether the tool's own commands are worded so, as in "heads or tails" and "tell me if"."""
         first, stop = cue.words.start, cue.words.stop
         if cue.kind == "question":  # "Can I get a latte" is an order, as many examples show.
-            uses = (
-                self._usual.commands.counts.get(pair, 0) for pair in self._reading.pairs[first : stop + 1]
-            )
-            return self.answers or stop - first > 1 and min(uses) >= 3
+            is_order = stop - first > 1 and all(map(self._is_frequent, self._reading.pairs[first : stop + 1]))
+            return self._answers or is_order
         if any(map(self._reading.is_value, cue.words)) or f"!{cue.kind}" not in self._own.counts:
             return False
-        before, after = self._is_own[first], self._is_own[stop]
+        fits_before, fits_after = self._is_own_pair[first], self._is_own_pair[stop]
         if cue.kind == "reference":
-            return before or after
-        if self.answers and cue.kind in ("talk", "condition", "joiner"):
-            return all(self._is_own[first:stop])
-        return before and after and (self.answers or cue.kind == "joiner")
+            return fits_before or fits_after
+        if self._answers and cue.kind in ("talk", "condition", "joiner"):
+            return all(self._is_own_pair[first:stop])
+        return fits_before and fits_after and (self._answers or cue.kind == "joiner")
 
-    def _of_word(self, at: int) -> Flaw | None:
-        reading, usual = self._reading, self._usual
-        token, is_last = reading.tokens[at], at == len(reading.tokens) - 1
-        uses, sides = self._own.counts.get(token, 0), self._is_seen[at : at + 2]
+    def _flaw_of_word(self, at: int) -> Flaw | None:
+        reading = self._reading
         if reading.sentence.words[at] == NUMBER and reading.words[at] != RARE:
-            is_placed = self._is_own[at] and (self._is_own[at + 1] or reading.is_value(at) and is_last)
-            return None if is_placed else Flaw.NUMBER
+            return None if self._is_own_pair[at] and self._is_own_pair[at + 1] else Flaw.NUMBER
         if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
-            is_spelt = reading.words[at] in self._spelt[token[1:-1]]
-            is_flag = not reading.parameters[token[1:-1]].noun
-            is_astray = self._is_common[at] and not (is_spelt or all(sides) or is_flag and any(sides))
-            return Flaw.MISPLACED if is_astray else None
-        if at in self._idle:
+            is_stray = at in self._common and reading.words[at] not in self._spellings[reading.tokens[at]]
+            return Flaw.MISPLACED if is_stray and not self._fits_between(at) else None
+        if at in self.idle:
             return None
-        if not uses and (self._is_small(at) or self._is_common[at] and self._is_asked):
-            return None if self._is_asked or all(sides) else Flaw.ODD
-        if not uses and not (token in usual.filler and self._is_asked):
-            if not self.answers or token in usual.keys or usual.is_talk(token) and not self._is_common[at]:
-                return Flaw.NEW
-            if stem(token) in self._own.counts:
-                return None
-            is_name = at == 0 and reading.sentence.gaps[1].strip() in (",", ".", "，")
-            before = reading.tokens[at - 1] if at else ""
-            may_be_value = any(
-                self._own.counts.get(f"{before} <{name}>", 0) >= 3 for name in reading.parameters
-            )
-            return (
-                Flaw.ASIDE if (self._is_asked or is_name) and not (self.is_open or may_be_value) else Flaw.NEW
-            )
-        if self._is_asked or uses >= 3:
-            return None
-        if usual.is_talk(token):
-            return None if all(sides) else Flaw.MISPLACED
-        is_rare = self.is_open and usual.commands.counts.get(token, 0) < 3
-        return Flaw.MISPLACED if is_rare and not all(sides[at == 0 : 2 - is_last]) else None
+        if reading.tokens[at] not in self._own.counts:
+            return self._flaw_of_new_word(at)
+        return Flaw.MISPLACED if self._is_misplaced(at) else None
 
-    def _of_value(self, name: str, parameter: Parameter) -> Iterator[Finding]:
-        command, words = self._reading.command, self._reading.words
-        label, arguments = command.label(name), command.call.arguments
-        # "Raise" means "up" in "raise the volume 10", but not in "raise it to 50".
-        is_set = parameter.names.get(NUMBER) == label and NUMBER in words[1:]
-        before = words.index(NUMBER, 1) - 1 if is_set else 0
-        is_link = parameter.names.get(words[before]) == label or self._is_small(before)
+    def _flaw_of_new_word(self, at: int) -> Flaw | None:
+        """For one that this tool's examples lack."""
+        reading, usual, token = self._reading, self._usual, self._reading.tokens[at]
+        if self._is_asked and at in self._common:
+            return None
+        if at in self._small:
+            return None if self._fits_between(at) else Flaw.ODD
+        if token in usual.keys or usual.is_talk(token) or not self._answers:
+            return Flaw.NEW
+        if stem(token) in self._own.counts:
+            return None
+        is_wake_word = at == 0 and reading.sentence.gaps[1].strip() in (",", ".", "，")
+        before = reading.tokens[at - 1] if at else ""
+        is_in_a_slot = any(self._own.counts.get(f"{before} <{n}>", 0) >= _OFTEN for n in reading.parameters)
+        may_be_value = self.is_open or is_in_a_slot
+        return Flaw.ASIDE if (self._is_asked or is_wake_word) and not may_be_value else Flaw.NEW
+
+    def _is_misplaced(self, at: int) -> bool:
+        """For a word that this tool's examples have."""
+        token = self._reading.tokens[at]
+        if self._is_asked or self._own.counts[token] >= _OFTEN:
+            return False
+        if self._usual.is_talk(token):
+            return not self._fits_between(at)
+        may_be_value = self.is_open and not self._is_frequent(token)
+        joints = {at, at + 1} - {0, len(self._reading.tokens)}
+        return may_be_value and not all(self._is_seen_pair[joint] for joint in joints)
+
+    def _conflicts(self, name: str, parameter: Parameter) -> Iterator[int]:
+        """The words that speak for another value than the one that was chosen."""
+        words, label = self._reading.words, self._reading.command.label(name)
+        yield from parameter.fragments(words)
+        comes_with_number = parameter.names.get(NUMBER) == label  # As "set" does, and "up" does not.
+        if comes_with_number and NUMBER in words and words.index(NUMBER) - 1 in self._small:
+            return  # "Raise" means "up" in "raise the volume 10", but not in "raise it to 50".
         is_spelt = bool(label) and set(spelling(label)) <= set(words)
-        for at, word in enumerate(() if is_set and is_link else words):
-            hints_away = parameter.hints.get(word, label) != label and (self._is_decisive[at] or not is_spelt)
-            may_change = parameter.names.get(NUMBER) == label and word not in self._usual.keys
-            may_mean = word[0].isalnum() and not (self._is_small(at) or at in self._idle)
-            if parameter.names.get(word, label) != label or may_mean and (hints_away or may_change):
-                yield Flaw.CONFLICT, at
-        yield from ((Flaw.CONFLICT, at) for at in parameter.fragments(words))
-        if any(need not in arguments for need in self._profile.needs.get(f"{name}={label}", ())):
-            yield Flaw.VALUE, None
-        if name in command.copies and not parameter.numeric:
-            yield from self._of_text(command.copies[name], parameter)
+        for at, word in enumerate(words):
+            names_another = parameter.names.get(word, label) != label
+            hints_another = parameter.hints.get(word, label) != label and (
+                at in self._decisive or not is_spelt
+            )
+            may_be_direction = comes_with_number and word not in self._usual.keys
+            has_meaning = word[0].isalnum() and at not in self._small and at not in self.idle
+            if names_another or (has_meaning and (hints_another or may_be_direction)):
+                yield at
 
-    def _of_text(self, run: range, parameter: Parameter) -> Iterator[Finding]:
+    def _of_free_text(self, run: range, parameter: Parameter) -> Iterator[Finding]:
         sentence, text = self._reading.sentence, self._speech.said(run)
-        yield from ((Flaw.ODD, run.start) for at in (run.start, run.stop) if not self._is_seen[at])
-        if all(self._is_common[run.start : run.stop]):
+        yield from ((Flaw.ODD, run.start) for end in (run.start, run.stop) if not self._is_seen_pair[end])
+        if self._common.issuperset(run):
             yield from ((Flaw.TEXT, at) for at in run)
-        if " " in text or not set(text).intersection("0123456789-_./:@"):  # Or it is a name that was coined.
-            # After a lone verb, anything at all could follow: "ping pong", "unblock the sink".
-            is_bare = len(self._gist()) < 2 and not self.answers
-            for at in (at for at in run if sentence.words[at] not in parameter.inside):
-                is_small = self._is_common[at] or sentence.known.get(sentence.words[at], 0) >= 5
-                if is_small or is_bare:
-                    yield Flaw.TEXT, at
+        if " " not in text and set(text).intersection("0123456789-_./:@"):
+            return  # A name that was coined, such as "nas-2.lan", may be made of any words.
+        # After a lone verb, anything at all could follow: "ping pong", "unblock the sink".
+        is_after_lone_verb = len(self._gist()) < 2 and not self._answers
+        for at in (at for at in run if sentence.words[at] not in parameter.inside):
+            is_wording = at in self._common or sentence.known.get(sentence.words[at], 0) >= 5
+            if is_wording or is_after_lone_verb:
+                yield Flaw.TEXT, at
 
-    def _of_wording(self) -> Iterator[Finding]:
-        reading, said = self._reading, pairs(self._reading.sentence.words)
-        inner = {at for run in reading.command.copies.values() for at in run[1:]}
-        for at, gap in enumerate(reading.sentence.gaps):
-            if at not in inner and any(
-                f"|{mark}" not in self._own.counts for mark in gap.strip(BLANKS + "'’-")
-            ):
-                yield Flaw.MISPLACED, None
-        for at in (at for at in range(1, len(reading.tokens)) if not self._is_seen[at]):
-            if "<" not in reading.pairs[at] and said[at] in self._usual.talk.counts:
+    def _of_word_order(self) -> Iterator[Finding]:
+        reading, talk = self._reading, self._usual.talk.counts
+        as_said = pairs(reading.sentence.words)
+        for at in (at for at in range(1, len(reading.tokens)) if not self._is_seen_pair[at]):
+            is_from_talk = as_said[at] in talk and not (reading.is_value(at - 1) or reading.is_value(at))
+            # "Set my alarm" has only the words of "is my alarm set".
+            may_be_order = self._answers and not self._is_asked and self.idle.isdisjoint((at - 1, at))
+            if is_from_talk or may_be_order:
                 yield Flaw.ODD, at
-            elif self.answers and not self._is_asked and self._idle.isdisjoint((at - 1, at)):
-                yield Flaw.ODD, at  # "Set my alarm" has only the words of "is my alarm set".
-        has_subject = self._is_common[0] and not (self._has_verb_first or 0 in self._idle or self._is_asked)
-        is_usual = self._is_own[1] or self._usual.commands.counts.get(reading.pairs[1], 0) >= 3
-        if has_subject and reading.pairs[0] in self._usual.talk.counts and not is_usual:
+        has_subject = 0 in self._common and not (self._has_verb_first or 0 in self.idle or self._is_asked)
+        goes_on_as_command = self._is_own_pair[1] or self._is_frequent(reading.pairs[1])
+        if has_subject and reading.pairs[0] in talk and not goes_on_as_command:
             yield Flaw.MISPLACED, 0  # "I set a timer", unlike "I want a timer".
+
+    def _of_whole(self) -> Iterator[Finding]:
+        reading, command = self._reading, self._reading.command
+        in_free_text = {at for run in command.copies.values() for at in run[1:]}
+        gaps = (gap for at, gap in enumerate(reading.sentence.gaps) if at not in in_free_text)
+        if any(f"|{mark}" not in self._own.counts for gap in gaps for mark in gap.strip(BLANKS + "'’-")):
+            yield Flaw.MISPLACED, None
+        needs = (need for choice in command.choices()[1:] for need in self._profile.needs.get(choice, ()))
+        if any(need not in command.call.arguments for need in needs):
+            yield Flaw.VALUE, None
         if not any(map(set(reading.tokens).issuperset, self._profile.gists)):
-            if not self._gist() or len(self._gist()) + len(reading.command.call.arguments) < 2:
-                yield Flaw.UNLIKE if self.answers else Flaw.VALUE, None
-            elif not self.answers:
+            gist = self._gist()
+            says_too_little = not gist or len(gist) + len(command.call.arguments) < 2
+            if says_too_little:
+                yield Flaw.UNLIKE if self._answers else Flaw.VALUE, None
+            elif not self._answers:
                 yield Flaw.UNLIKE, None
 
+    def _fits_between(self, at: int) -> bool:
+        return self._is_seen_pair[at] and self._is_seen_pair[at + 1]
+
+    def _is_frequent(self, words: str) -> bool:
+        return self._usual.commands.counts.get(words, 0) >= _OFTEN
+
     def _gist(self) -> set[str]:
-        said = enumerate(self._reading.tokens)
-        return {
-            token for at, token in said if token[0] != "<" and at not in self._idle
-        } - self._usual.filler.keys()
+        """The words that say what to do."""
+        reading = self._reading
+        said = {
+            token for at, token in enumerate(reading.tokens) if not (reading.is_value(at) or at in self.idle)
+        }
+        return said - self._usual.filler.keys()

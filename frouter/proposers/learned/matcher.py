@@ -5,13 +5,13 @@ Most flaws stop the call outright. A few only count against it, and the evidence
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
 
 from frouter.language import Language, Speech, Word
 from frouter.proposers.learned import parameters, spans
-from frouter.proposers.learned.account import Account, Finding, Flaw
+from frouter.proposers.learned.account import Account, Flaw
 from frouter.proposers.learned.classifier import NOTHING, Classifier, Weights
 from frouter.proposers.learned.examples import Call, Example, misfit
 from frouter.proposers.learned.parameters import Command, Parameter
@@ -91,36 +91,25 @@ class Matcher:
         sentence = Sentence(speech, self.model.known)
         votes, chances = self._chances(sentence)
         none = chances.pop(NOTHING)
-        ranking = tuple((chances | {name: 0.0 for name in votes if name not in chances}).items())[:_RANKED]
+        unscored = [(name, 0.0) for name in votes if name not in chances]
+        ranking = (*chances.items(), *unscored)[:_RANKED]
         content = list(compress(sentence.words, (self._is_content(word, speech) for word in speech.words)))
         has_key = any(word in self.model.backgrounds[0].keys for word in content)
-        is_order = has_key and not speech.has("question", "talk") and len(speech.words) <= LONGEST_COMMAND
-        is_foreign = speech.language not in self.model.languages or self.model.known.keys().isdisjoint(
-            sentence.words
-        )
-        if not (is_foreign or is_order) and self._is_other_talk(none, content, has_key):
+        is_short = len(speech.words) <= LONGEST_COMMAND
+        is_order = has_key and is_short and not speech.has("question", "talk")
+        if not (is_order or self._is_foreign(sentence)) and self._is_other_talk(none, content, has_key):
             return View(ranking, none, "it is unlike the commands in the examples", no_command=True)
         if not ranking:
             return View(ranking, none, "the examples are in other words, or in another language")
         name, chance = ranking[0]
-        is_likely = (
-            chance >= 0.5 or is_order and (chance >= 0.02 or speech.has("negation", "later", "condition"))
-        )
-        view = View(ranking, none, "the examples do not settle it", leaning=name if is_likely else None)
-        size = sum(vocabulary.size for vocabulary in self.model.profiles[name].vocabularies)
-        if chance < 0.5 or size < _FEWEST_EXAMPLES or len(speech.words) > LONGEST_COMMAND:
-            return view
-        command, clarity, findings = self._read(sentence, name)
-        findings += self._account(command).findings()
-        if command.copies:
-            chance = min(chance, self.model.picker.chances(sentence.features(command.copies), votes)[name])
-        evidence = _log_odds(chance) + _UNCLEAR_TEXT * math.log(clarity)
-        if evidence > sum(_COSTS.get(flaw, math.inf) for flaw, _ in findings):
-            return view._replace(call=command.call, why="every word is accounted for")
-        gravest = next((flaw for flaw in Flaw if any(flaw is found for found, _ in findings)), None)
-        final = [finding for finding in findings if finding[0] not in _COSTS]
-        why = gravest.value if gravest else Flaw.TEXT.value if clarity < chance else view.why
-        return view._replace(why=why, stoppers=_as_typed(speech, final or findings))
+        # Near misses are taught as non-commands, so a negated or delayed order has hardly any chance.
+        is_near_miss = is_order and (chance >= 0.02 or speech.has("negation", "later", "condition"))
+        leaning = name if chance >= 0.5 or is_near_miss else None
+        unsure = View(ranking, none, "the examples do not settle it", leaning=leaning)
+        examples = sum(vocabulary.size for vocabulary in self.model.profiles[name].vocabularies)
+        if chance < 0.5 or examples < _FEWEST_EXAMPLES or not is_short:
+            return unsure
+        return self._weigh(unsure, sentence, votes)
 
     def judge(self, speech: Speech, name: str, arguments: Json) -> Judgement:
         """Holds a call that somebody else proposes against the message."""
@@ -129,33 +118,54 @@ class Matcher:
         sentence = Sentence(speech, self.model.known)
         _, chances = self._chances(sentence)
         none = chances.pop(NOTHING)
-        copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name]))
-        command = Command(sentence, Call(name, arguments), copies)
-        account, words = self._account(command), command.words()
         agrees = none < 0.98 and chances.get(name, 0) > max(chances.values(), default=1) / 3
-        wanted = [(each, command.label(key)) for key, each in self._parameters(name).items()]
+        copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name]))
+        leftover = self._leftover(Command(sentence, Call(name, arguments), copies))
+        return Judgement(agrees, _as_typed(speech, leftover))
+
+    def _weigh(self, unsure: View, sentence: Sentence, votes: Weights) -> View:
+        """The evidence for a call of the likeliest tool, against its flaws."""
+        name, chance = unsure.ranking[0]
+        command, clarity, is_clear = self._read(sentence, name)
+        findings = list(self._account(command).findings())
+        if not is_clear:
+            findings.append((Flaw.VALUE, None))
+        if command.copies:  # The free text must not be what pointed to the tool.
+            chance = min(chance, self.model.picker.chances(sentence.features(command.copies), votes)[name])
+        evidence = _log_odds(chance) + _UNCLEAR_TEXT * math.log(clarity)
+        if evidence > sum(_COSTS.get(flaw, math.inf) for flaw, _ in findings):
+            return unsure._replace(call=command.call, why="every word is accounted for")
+        if not findings:
+            return unsure._replace(why=Flaw.TEXT.value) if clarity < chance else unsure
+        gravest = min((flaw for flaw, _ in findings), key=list(Flaw).index)
+        final = [(flaw, at) for flaw, at in findings if flaw not in _COSTS]
+        stoppers = _as_typed(sentence.speech, (at for _, at in final or findings if at is not None))
+        return unsure._replace(why=gravest.value, stoppers=stoppers)
+
+    def _leftover(self, command: Command) -> Iterator[int]:
+        """Only the flaws that could make the call wrong, since a model knows more words than we do."""
+        account, words, sentence = self._account(command), command.words(), command.sentence
+        wanted = [(each, command.label(key)) for key, each in self._parameters(command.call.name).items()]
         unsaid = [(each, label) for each, label in wanted if not each.supports(words, label)]
         is_open = account.is_open or any(label and each.is_listed and each.is_named for each, label in unsaid)
+        begins_with_verb = 1 in account.idle and sentence.gaps[1] == " "  # "Extinguish the ..."
         usual = self.model.backgrounds[True]
-
-        def matters(flaw: Flaw, at: int) -> bool:
+        for flaw, at in account.findings():
+            if at is None:
+                continue
             word = words[at]
             if flaw is Flaw.CONFLICT:
-                return any(word in each.names for each, _ in wanted) or any(
-                    word in each.hints for each, _ in unsaid
-                )
-            if flaw in (Flaw.NEW, Flaw.MISPLACED) and self._is_content(speech.words[at], speech):
-                # A word from elsewhere in the examples has a meaning of its own. A new one may name a value.
-                is_known = (
-                    word in usual.keys or word in usual.talk.counts and word not in usual.commands.counts
-                )
-                return is_known or is_open and not (at == 0 and account.has_article(1))
-            return flaw is Flaw.CUE or flaw is Flaw.NUMBER and word != NUMBER
-
-        leftover: list[Finding] = [
-            (flaw, at) for flaw, at in account.findings() if at is not None and matters(flaw, at)
-        ]
-        return Judgement(agrees, _as_typed(speech, leftover))
+                is_name = any(word in each.names for each, _ in wanted)
+                matters = is_name or any(word in each.hints for each, _ in unsaid)
+            elif flaw in (Flaw.NEW, Flaw.MISPLACED):
+                is_only_talk = word in usual.talk.counts and word not in usual.commands.counts
+                may_be_value = is_open and not (at == 0 and begins_with_verb)
+                is_content = self._is_content(sentence.speech.words[at], sentence.speech)
+                matters = is_content and (word in usual.keys or is_only_talk or may_be_value)
+            else:
+                matters = flaw is Flaw.CUE or (flaw is Flaw.NUMBER and word != NUMBER)
+            if matters:
+                yield at
 
     def _chances(self, sentence: Sentence) -> tuple[Weights, Weights]:
         votes = self.model.picker.votes(clues(sentence.words))
@@ -163,6 +173,10 @@ class Matcher:
 
     def _is_content(self, word: Word, speech: Speech) -> bool:
         return not (self._language.is_common(word, speech) or self._language.is_idle(word, speech))
+
+    def _is_foreign(self, sentence: Sentence) -> bool:
+        has_known_word = any(word in self.model.known for word in sentence.words)
+        return sentence.speech.language not in self.model.languages or not has_known_word
 
     def _is_other_talk(self, none: float, content: list[str], has_key: bool) -> bool:
         """Words that no command has count for it, and those that point to a tool against it."""
@@ -179,18 +193,20 @@ class Matcher:
         reading = Reading(command, self._parameters(name))
         return Account(reading, model.profiles[name], model.backgrounds, self._language)
 
-    def _read(self, sentence: Sentence, tool: str) -> tuple[Command, float, list[Finding]]:
-        """The likeliest arguments, and the chance that the right words were copied into them."""
+    def _read(self, sentence: Sentence, tool: str) -> tuple[Command, float, bool]:
+        """The likeliest arguments, the chance that the right words were copied, and whether all are valid."""
         arguments: Json = {}
         copies: dict[str, range] = {}
         command, clarity, is_clear = Command(sentence, Call(tool, arguments), copies), 1.0, True
+        speech = sentence.speech
+        # Numbers come first, even one that is chosen ("half"), since they tell "set" from "up".
         wanted = sorted(self._parameters(tool).items(), key=lambda pair: not pair[1].finder)
         for name, parameter in (pair for pair in wanted if pair[1].finder):
             run, chance = spans.find(parameter.finder, spans.scene(sentence, tool, parameter.numeric))
             clarity *= chance
             if run:
                 is_clear &= all(set(run).isdisjoint(other) for other in copies.values())
-                speech, copies[name] = sentence.speech, run
+                copies[name] = run
                 arguments[name] = speech.words[run[0]].number if parameter.numeric else speech.said(run)
         for name, parameter in (pair for pair in wanted if pair[0] not in copies):
             label, chance = parameter.choose(command, name)
@@ -199,16 +215,17 @@ class Matcher:
             if label:
                 arguments[name] = parse(label)
         is_clear &= None not in arguments.values() and not misfit(Example("", (command.call,)), self._tools)
-        return command, clarity, [] if is_clear else [(Flaw.VALUE, None)]
+        return command, clarity, is_clear
 
 
 def _log_odds(chance: float) -> float:
     return min(math.log((chance + 1e-9) / (1 - chance + 1e-9)), _MOST_EVIDENCE)
 
 
-def _as_typed(speech: Speech, findings: list[Finding]) -> tuple[str, ...]:
+def _as_typed(speech: Speech, positions: Iterable[int]) -> tuple[str, ...]:
     """Neighbouring words are joined, so that "don't" stays whole."""
     runs: list[range] = []
-    for at in sorted({at for _, at in findings if at is not None}):
-        runs.append(range(runs.pop().start if runs and runs[-1].stop == at else at, at + 1))
+    for at in sorted(set(positions)):
+        first = runs.pop().start if runs and runs[-1].stop == at else at
+        runs.append(range(first, at + 1))
     return tuple(map(speech.said, runs))

@@ -27,28 +27,28 @@ class Learned(ExactProposer):
             return None
         view = matcher.view(task.speech) if matcher else None
         task.matcher, task.view = matcher, view
-        unsure = Doubt(
-            "unsure", tuple(Call(name, None) for name in task.all_tools.keys() & {view and view.leaning})
-        )
-        if line := self._lines.find(task.text, task.speech) or remembered.find(task.text, task.speech):
-            if not line.calls:
-                if line.is_owners and not task.answers_a_question:
-                    return _NO_COMMAND
-                if self._may_rule_out(task, self._taught):
-                    task.doubts.append(unsure)  # For the note that nothing ran.
-                    return _NO_COMMAND
-        elif view and view.call:
+        leaning = view.leaning if view else None
+        unsure = Doubt("unsure", (Call(leaning, None),) if leaning and leaning in task.all_tools else ())
+        line = self._lines.find(task.text, task.speech) or remembered.find(task.text, task.speech)
+        if line is None and view and view.call:
             line = Example(task.text, (view.call,), is_owners=False)
-        elif view and matcher and view.no_command and self._may_rule_out(task, self._taught & matcher.taught):
+        if line is None:
+            if (
+                matcher
+                and view
+                and view.no_command
+                and self._may_rule_out(task, self._taught & matcher.taught)
+            ):
+                return _NO_COMMAND
+        elif line.calls:
+            # Just after a reload, the matcher and the lessons may know a tool as it was before.
+            if (line.is_owners or not task.may_follow_up) and not misfit(line, task.all_tools):
+                return Completion(calls=tuple(Call(*call) for call in line.calls))
+        elif line.is_owners and not task.answers_a_question:
             return _NO_COMMAND
-        # Just after a reload, the matcher and the lessons may know a tool as it was before.
-        if (
-            line
-            and line.calls
-            and (line.is_owners or not task.may_follow_up)
-            and not misfit(line, task.all_tools)
-        ):
-            return Completion(calls=tuple(Call(*call) for call in line.calls))
+        elif self._may_rule_out(task, self._taught):
+            task.doubts.append(unsure)  # For the note that nothing ran.
+            return _NO_COMMAND
         return unsure if self._lines.lines else None
 
     def ended(self, task: Task) -> None:
