@@ -9,9 +9,13 @@ from fake_model import calls, done
 from harness import ROUTE, text_of, wait_until
 from rig import patched
 
-from frouter.proposers.learned.examples import Call
+from frouter.language import Language
+from frouter.proposers.learned.examples import Call, Example
+from frouter.proposers.learned.learning import learn
 from frouter.proposers.learned.lessons import Lessons
+from frouter.proposers.learned.school import Course, School
 from frouter.proposers.model.prompts import DECLINE
+from frouter.tools.tool import Tool
 
 OPINION = {"second_opinion": None, "routing": None}
 QUESTION = "why do cats purr"
@@ -183,6 +187,47 @@ def test_explain_does_not_ask_for_the_second_opinion_that_it_foresees(home):
     home.configure(**OPINION)
     assert "route: second-opinion" in home.cli("explain", "recycle the router").stdout
     assert home.upstream.requests == []
+
+
+def test_free_text_in_another_case_is_not_taken_for_a_lessons(home):
+    home.tool("password", parameters={"properties": {"new": {"type": "string"}}}, reply="Done.")
+    home.upstream.script(calls("password", new="Hunter"), done())
+    home.upstream.default = DECLINE
+    home.start(**OPINION)
+    assert route(home, "password Hunter") == "second-opinion"
+    assert [route(home, text) for text in ("Password Hunter.", "password hunter")] == ["learned", "upstream"]
+
+
+TOOLS = {"reboot": Tool("reboot", "", {}, None)}
+REBOOT = (Call("reboot", {}),)
+
+
+def test_lessons_are_still_learnt_after_a_reload_that_overtook_the_first_learning(tmp_path):
+    school, course = School(tmp_path, print, saves=False), Course([], TOOLS, Language(), ())
+    with school._lock:
+        school.begin(course._replace(examples=[Example("reboot", REBOOT)]))
+        school.begin(course)
+    school.add("recycle", REBOOT)
+    wait_until(lambda: school.matcher)
+    assert "recycle" in school.matcher.model.known
+
+
+def test_what_is_forgotten_while_it_is_learnt_stays_forgotten(tmp_path, monkeypatch):
+    school = School(tmp_path, print, saves=True)
+    Lessons(tmp_path / "learned", print).add("recycle", REBOOT, TOOLS)
+    interruptions = [school.forget]
+
+    def interrupted(*given):
+        matcher = learn(*given)
+        if interruptions:
+            interruptions.pop()()
+        return matcher
+
+    monkeypatch.setattr("frouter.proposers.learned.school.learn", interrupted)
+    school.begin(Course([Example("reboot", REBOOT)], TOOLS, Language(), ()))
+    assert school.is_ready.wait(30) and not interruptions
+    assert list(school.matcher.model.known) == ["reboot"]
+    assert [b"recycle" in file.read_bytes() for file in (tmp_path / "learned").iterdir()] == [False]
 
 
 def test_declines_make_room_before_calls(tmp_path):

@@ -88,6 +88,9 @@ TRAPS = {
     "missing value": "unlock the door | kitchen lights | set the heating | ping | add to the list",
     "talk": 'should I reboot the router? | reboot? | "reboot the router" | is the back door locked'
     " | did you put tea on the list | the lights are off | lights on? | can the lights turn off",
+    "question mark": "Olly, lights on? | ok, reboot? | hey, kitchen lights off? | reboot the router? now",
+    "quoted": "'lights on' | 'reboot the router'",
+    "cut value": "ping ::1 | ping fe80:: | ping .nas.lan | ping -nas.lan",
     "past": "the router rebooted | I locked the front door | front door unlocked | router restarts"
     " | I put milk on the list | the router is rebooting | I left the kitchen light on",
     "neighbour": "reboot the printer | shut down the router | cancel the reboot | I need a router"
@@ -132,6 +135,40 @@ def test_a_question_never_takes_the_action_of_a_tool_that_also_reports():
     matcher = learn({"plug": plug}, lines, LANGUAGE)
     assert view(matcher, "turn the socket off").call == ("plug", {"action": "off"})
     assert view(matcher, "is the socket off").call is None
+
+
+ROOMS = ["kitchen", "hall", "bedroom", "study"]
+ONE_ROOM = {"properties": {"room": {"enum": ROOMS}}}
+
+
+def with_a_fan(parameters, meanings):
+    wordings = ("start the {} fan", "{} fan on", "run the fan in the {}", "turn on the {} fan")
+    lines = [Example(w.format(said), (Call("fan", given),)) for said, given in meanings for w in wordings]
+    return learn(TOOLS | {"fan": Tool("fan", "", parameters, None)}, examples("taught_en") + lines, LANGUAGE)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"allOf": [ONE_ROOM]}, {"$ref": "#/$defs/Fan", "$defs": {"Fan": ONE_ROOM}}]
+)
+def test_an_argument_outside_the_properties_is_not_dropped(parameters):
+    matcher = with_a_fan(parameters, [(room, {"room": room}) for room in ROOMS])
+    assert view(matcher, "start the fan in the study").call == ("fan", {"room": "study"})
+
+
+def test_one_item_of_a_list_does_not_bring_the_others():
+    groups = [["kitchen"], ["hall", "study"], ["bedroom"], ["kitchen", "bedroom"]]
+    parameters = {"properties": {"rooms": {"type": "array", "items": {"enum": ROOMS}}}}
+    matcher = with_a_fan(parameters, [(" and ".join(rooms), {"rooms": rooms}) for rooms in groups])
+    assert view(matcher, "start my hall and study fan").call == ("fan", {"rooms": ["hall", "study"]})
+    assert view(matcher, "start my hall fan").call is None
+
+
+def test_a_number_that_was_worked_out_holds_only_with_its_unit():
+    units = {"turns": (1, [30, 45, 90]), "spins": (1000, [5, 10, 20]), "laps": (10**6, [2, 3, 4])}
+    meanings = [(f"{n} {unit}", {"n": n * size}) for unit, (size, ns) in units.items() for n in ns]
+    matcher = with_a_fan({"properties": {"n": {"type": "integer"}}}, meanings)
+    assert view(matcher, "run the 5 spins fan").call == ("fan", {"n": 5000})
+    assert acted_on(matcher, "run the 5 laps fan | run the 2 spins fan") == {}
 
 
 def test_ordinary_talk_is_ruled_out_and_a_near_miss_is_not(english):
@@ -201,9 +238,10 @@ def test_a_line_is_found_whatever_its_case_and_pauses_but_not_as_a_question():
             Example("ping 10.0.0.1", on),
         ]
     )
-    texts = ["LIGHTS ON.", "Olly, lights on please", "lights on? | can the lights turn off", "ping 10 0 0 1"]
-    found = [index.find(text, LANGUAGE.read(text)) for text in texts]
-    assert [line and line.calls for line in found] == [on, on, None, None]
+    for text in ("LIGHTS ON.", "Olly, lights on please", "Olly, please, lights on?"):
+        assert index.find(text, LANGUAGE.read(text)).calls == on
+    for text in ("lights on?", "Olly, lights on?", "lights? on", "ping 10 0 0 1"):
+        assert index.find(text, LANGUAGE.read(text)) is None
 
 
 def test_an_edited_line_is_the_owners():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from frouter.config.userfiles import ConfigError
 from frouter.language import Language
 from frouter.proposers.phrases import book as phrases
-from frouter.proposers.phrases.book import Phrasebook
+from frouter.proposers.phrases.book import NearMiss, Phrasebook
 from frouter.proposers.phrases.samples import samples
 from frouter.server.budget import ROUTING_COST
 from frouter.tools.tool import Phrase, Result, Tool
@@ -44,8 +44,14 @@ def book(*tools):
     return phrasebook
 
 
+def match(phrasebook, message):
+    with suppress(NearMiss):
+        return phrasebook.only_call(message)
+    return None
+
+
 def arguments_for(message, *says):
-    call = book(tool(*says)).match(message)
+    call = match(book(tool(*says)), message)
     return call and call[1]
 
 
@@ -200,9 +206,9 @@ def test_the_most_literal_phrase_of_a_tool_wins():
 
 def test_two_tools_leave_it_to_the_model():
     phrasebook = book(tool("play {a}", name="music"), tool("play chess", "play {n}", name="games"))
-    assert phrasebook.match("play jazz") == ("music", {"a": "jazz"})
-    assert phrasebook.match("play chess") is None
-    assert phrasebook.match("play 500") is None
+    assert match(phrasebook, "play jazz") == ("music", {"a": "jazz"})
+    assert match(phrasebook, "play chess") is None
+    assert match(phrasebook, "play 500") is None
 
 
 @pytest.mark.parametrize(
@@ -242,7 +248,7 @@ def test_samples_match_their_own_phrases_and_cover_the_choices():
         "mute",
     ]
     found = samples(varied, 50)
-    assert [book(varied).match(say) for say, _ in found] == [("t", arguments) for _, arguments in found]
+    assert [match(book(varied), say) for say, _ in found] == [("t", arguments) for _, arguments in found]
     assert {arguments.get("room") for _, arguments in found} == {None, *PROPERTIES["room"]["enum"]}
 
 
@@ -272,7 +278,7 @@ def test_a_bad_phrase_is_explained_and_none_of_its_tool_is_added(say, message):
     with pytest.raises(ConfigError, match=r"^tools line 3: the phrase ") as error:
         phrasebook.add(tool("good {n}", say, required=["n"]))
     assert message in str(error.value)
-    assert phrasebook.match("good 1") is None
+    assert match(phrasebook, "good 1") is None
 
 
 def test_choices_are_never_expanded():
@@ -298,7 +304,7 @@ def test_limits_leave_it_to_the_model(monkeypatch):
 def test_each_of_many_similar_phrases_is_found():
     phrasebook = book(*(tool(f"[please] (start|run) job{n} {{a}}", name=f"t{n}") for n in range(300)))
     for n in range(300):
-        assert phrasebook.match(f"run job{n} X") == (f"t{n}", {"a": "X"})
+        assert match(phrasebook, f"run job{n} X") == (f"t{n}", {"a": "X"})
 
 
 # A phrase as a tree: a sequence is a list, and a choice is a pair of sequences.
@@ -369,7 +375,7 @@ def test_agrees_with_trying_every_expansion(before, word, after, data):
             list(naive_readings(expansion, start)) for expansion in expansions(tree) for start in starts
         )
     else:
-        assert phrasebook.match(message) == expected
+        assert match(phrasebook, message) == expected
 
 
 @settings(deadline=None, derandomize=True)
@@ -387,15 +393,15 @@ JUMBLES = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 def test_nothing_else_is_ever_raised(say, message):
     with suppress(ConfigError):
         phrasebook = book(tool(f"go {say}"))
-        phrasebook.match(f"go {message}")
-        phrasebook.match(f"go {say}")
+        match(phrasebook, f"go {message}")
+        match(phrasebook, f"go {say}")
 
 
 def test_long_free_text_takes_no_more_memory_than_a_request_reserves():
     phrasebook, text = book(tool("note {a...}")), "😀" + "灯" * 1900
     tracemalloc.start()
     try:
-        assert phrasebook.match(f"note {text}") == ("t", {"a": text})
+        assert match(phrasebook, f"note {text}") == ("t", {"a": text})
         assert tracemalloc.get_traced_memory()[1] < ROUTING_COST * len(text)
     finally:
         tracemalloc.stop()

@@ -12,6 +12,7 @@ CODES = ("en", "zh", "de", "fr", "es")
 """The earlier one wins a tie."""
 
 _LONGEST_CLOSING = 8
+_OPENERS = frozenset(("greeting", "opening"))
 _DOUBTS = ("negation", "condition", "exception", "question")
 
 
@@ -30,7 +31,7 @@ class Speech(NamedTuple):
     asks: bool
     language: str
     is_polite: bool = False
-    """It began with politeness, so its question mark may be that of "can you ...?"."""
+    """It began as a request, so its question mark may be that of "can you ...?"."""
 
     def has(self, *kinds: str) -> bool:
         return any(cue.kind in kinds for cue in self.cues)
@@ -45,22 +46,23 @@ class Language:
     def __init__(self, ignore_words: Iterable[str] = (), yes_words: Iterable[str] = ()) -> None:
         self._tables = {code: Table(code) for code in CODES}
         self.units = lexicon(self._tables.values(), "percent", "degrees")
-        self._manners = lexicon(self._tables.values(), "opening", "closing", "yes", "no", "filler")
-        for said, section in [(ignore_words, "opening"), (ignore_words, "closing"), (yes_words, "yes")]:
+        self._manners = lexicon(self._tables.values(), *_OPENERS, "closing", "yes", "no", "filler")
+        for said, section in [(ignore_words, "greeting"), (ignore_words, "closing"), (yes_words, "yes")]:
             for words in filter(None, map(_folded, said)):
                 self._manners.add(words, section)
 
     def read(self, text: str, *, trim: bool = True) -> Speech:
         words = split(text)
         tables = self._tables_of(text, words)
-        (*opened, start), (*_, end) = self.cuts(text, words)
+        (*_, start), (*_, end) = self.cuts(text, words)
+        is_polite = any("opening" in meanings for *_, meanings in self._manners.scan(_folded(text[:start])))
         is_question = asks(text) or any(mark in text[end:] for mark in QUESTION_MARKS)
         if trim and (start, end) != (0, len(text)):
             text = text[start:end]
             words = split(text)
         words = with_numbers(text, words, tables[0])
         cues = dict.fromkeys(cue for table in tables for cue in self._cues(words, table))
-        return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code, bool(opened))
+        return Speech(text, tuple(words), tuple(cues), is_question, tables[0].code, is_polite)
 
     def cuts(self, text: str, words: Sequence[Word]) -> tuple[list[int], list[int]]:
         """Where the message may start and end, as each piece of politeness is taken off. A word stays."""
@@ -76,7 +78,7 @@ class Language:
             ends.append(len(text[: words[stop].start].rstrip(BLANKS)))
         while stop - first > 1 and not text[starts[-1] : words[first].start].strip(BLANKS):
             after, meanings = self._manners.longest(folded, first)
-            if "opening" not in meanings or after >= stop or not _is_break(text, words, after):
+            if _OPENERS.isdisjoint(meanings) or after >= stop or not _is_break(text, words, after):
                 break
             first = after
             starts.append(len(text) - len(text[words[first - 1].end :].lstrip(BLANKS)))
@@ -85,7 +87,7 @@ class Language:
     def begins_command(self, words: Sequence[str], first: int, code: str) -> bool:
         """Whether a verb, or a "please", stands there among the folded words."""
         verb = self._tables[code].verbs.longest(words, first)[1]
-        return bool(verb) or "opening" in self._manners.longest(words, first)[1]
+        return bool(verb) or not _OPENERS.isdisjoint(self._manners.longest(words, first)[1])
 
     def is_common(self, word: Word, speech: Speech) -> bool:
         """Whether it is an article, a pronoun, a bare verb or the like, and so names no value."""

@@ -73,7 +73,7 @@ class Table:
         self.decisive = lexicon([self], "decisive", "verb").words
         self.idle = lexicon([self], "idle").words
         self.telling = lexicon([self], "telling").words
-        for section in ("common", "topic", "filler", "opening", "closing"):
+        for section in ("common", "topic", "filler", "greeting", "opening", "closing"):
             self.vocabulary.update(*self.entries(section))
         self.is_unspaced = UNSPACED.search(self.sentences["cancelled"]) is not None
 

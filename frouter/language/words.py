@@ -44,9 +44,7 @@ def fold(text: str) -> str:
 
 def split(text: str) -> list[Word]:
     """A hyphen or an apostrophe parts words. In a script without spaces each character is one."""
-    found = list(_WORD.finditer(text))
-    folded = {spelling: fold(spelling) for spelling in {word[0] for word in found}}
-    return [Word._make((folded[word[0]], word.start(), word.end(), None, False)) for word in found]
+    return [Word(fold(word[0]), word.start(), word.end()) for word in _WORD.finditer(text)]
 
 
 def asks(text: str) -> bool:

@@ -10,7 +10,7 @@ Words are known by their position, `at`. Pair number `at` joins that word to the
 from collections.abc import Iterator
 from enum import Enum
 
-from frouter.language import Cue, Language
+from frouter.language import Cue, Language, asks
 from frouter.language.words import BLANKS
 from frouter.proposers.learned.parameters import Parameter, spelling
 from frouter.proposers.learned.sentence import NUMBER, RARE, pairs, stem
@@ -80,7 +80,7 @@ class Account:
             elif not self._is_usual_cue(cue):
                 yield from ((Flaw.CUE, at) for at in cue.words)
         may_ask = self._speech.is_polite or self._answers or f"?{reading.tokens[0]}" in self._own.counts
-        if self._speech.asks and not may_ask:
+        if (self._speech.asks or any(map(asks, reading.sentence.gaps))) and not may_ask:
             yield Flaw.CUE, None
         for at in range(len(reading.tokens)):
             if at not in excused and (flaw := self._flaw_of_word(at)):
@@ -110,7 +110,8 @@ class Account:
     def _flaw_of_word(self, at: int) -> Flaw | None:
         reading = self._reading
         if reading.sentence.words[at] == NUMBER and reading.words[at] != RARE:
-            return None if self._is_own_pair[at] and self._is_own_pair[at + 1] else Flaw.NUMBER
+            is_placed = self._is_own_pair[at] and self._is_own_pair[at + 1]
+            return None if is_placed and not self._has_new_unit(at) else Flaw.NUMBER
         if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
             is_stray = at in self._common and reading.words[at] not in self._spellings[reading.tokens[at]]
             return Flaw.MISPLACED if is_stray and not self._fits_between(at) else None
@@ -119,6 +120,13 @@ class Account:
         if reading.tokens[at] not in self._own.counts:
             return self._flaw_of_new_word(at)
         return Flaw.MISPLACED if self._is_misplaced(at) else None
+
+    def _has_new_unit(self, at: int) -> bool:
+        """That "5 gigabytes" was taught as 5000 says nothing about "5 terabytes"."""
+        reading = self._reading
+        is_spelt = reading.words[at] in self._spellings.get(reading.tokens[at], ())
+        amount = reading.amounts().get(at)
+        return amount is not None and not is_spelt and amount not in self._own.counts
 
     def _flaw_of_new_word(self, at: int) -> Flaw | None:
         """For one that this tool's examples lack."""
@@ -169,7 +177,9 @@ class Account:
     def _of_free_text(self, run: range, parameter: Parameter) -> Iterator[Finding]:
         sentence, text = self._reading.sentence, self._speech.said(run)
         yield from ((Flaw.ODD, run.start) for end in (run.start, run.stop) if not self._is_seen_pair[end])
-        if self._common.issuperset(run):
+        before, after = sentence.gaps[run.start], sentence.gaps[run.stop]
+        is_cut = before.endswith(("-", ".", ":")) or after.startswith(("-", "::"))  # "::1" is not "1".
+        if is_cut or self._common.issuperset(run):
             yield from ((Flaw.TEXT, at) for at in run)
         if " " not in text and set(text).intersection("0123456789-_./:@"):
             return  # A name that was coined, such as "nas-2.lan", may be made of any words.
@@ -198,7 +208,9 @@ class Account:
         reading, command = self._reading, self._reading.command
         in_free_text = {at for run in command.copies.values() for at in run[1:]}
         gaps = (gap for at, gap in enumerate(reading.sentence.gaps) if at not in in_free_text)
-        if any(f"|{mark}" not in self._own.counts for gap in gaps for mark in gap.strip(BLANKS + "'’-")):
+        marks = [mark for gap in gaps for mark in gap.strip(BLANKS + "'’-")]
+        is_quoted = reading.sentence.gaps[0].endswith("'")
+        if is_quoted or any(f"|{mark}" not in self._own.counts for mark in marks):
             yield Flaw.MISPLACED, None
         needs = (need for choice in command.choices()[1:] for need in self._profile.needs.get(choice, ()))
         if any(need not in command.call.arguments for need in needs):

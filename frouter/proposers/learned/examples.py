@@ -49,9 +49,9 @@ class Index:
 
     def find(self, text: str, speech: Speech) -> Example | None:
         """A question mark matters only where it could turn an order into a question."""
-        found = []
+        found, has_mark = [], speech.asks or key_of(text).endswith("?")
         for said in dict.fromkeys(key_of(each).removesuffix("?") for each in (text, speech.text)):
-            same, other = (self.lines.get(said + "?" * asks) for asks in (speech.asks, not speech.asks))
+            same, other = (self.lines.get(said + "?" * mark) for mark in (has_mark, not has_mark))
             is_alike = other and (not other.calls or speech.is_polite or speech.has("question"))
             found += [same, other if is_alike else None]
         return max(filter(None, found), key=lambda example: example.is_owners, default=None)
@@ -59,7 +59,7 @@ class Index:
 
 def key_of(text: str) -> str:
     pieces = (piece.rstrip(BLANKS).lstrip("¿¡") or piece.strip("?!") for piece in fold(text).split())
-    return " ".join(filter(None, pieces)) + "?" * asks(text)
+    return " ".join(filter(None, pieces)) + "?" * any(map(asks, text.split()))
 
 
 def read_examples(path: Path) -> list[Example]:

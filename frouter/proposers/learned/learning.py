@@ -25,9 +25,13 @@ def learn(
     tools: Mapping[str, Tool], examples: Iterable[Example], language: Language, pause: Pause = lambda: None
 ) -> Matcher:
     """The examples must fit the tools. Those with several calls teach nothing."""
-    schemas = {name: parameters.declared(tool) for name, tool in tools.items()}
     examples = list(examples)
     groups = _by_tool([*examples, *_phrases(tools)] if examples else [], tools, pause)
+    schemas = {
+        name: parameters.declared(tools[name], (key for _, call in group for key in call.arguments))
+        for name, group in groups.items()
+        if name
+    }
 
     def read(names: Iterable[str], known: Mapping[str, int]) -> Iterator[Command]:
         """Afresh each time, since all the readings together would take more memory than the matcher."""

@@ -49,13 +49,13 @@ def lesson_of(task: Task) -> tuple[Call, ...] | None:
     name, arguments = outcomes[0].call.name, outcomes[0].call.arguments or {}
     if not outcomes[0].result.ok or name not in tools or speech.has("condition", "command"):
         return None
-    schemas = parameters.declared(tools[name])
+    schemas = parameters.declared(tools[name], arguments)
     earlier = [
         call["function"] for turn in task.context for said in turn for call in said.get("tool_calls", ())
     ]
     for key, value in arguments.items():
         if not any(parameters.places(speech, value)):
-            is_listed = isinstance(value, bool) or parameters.has_enum(schemas.get(key, {}))
+            is_listed = isinstance(value, bool) or parameters.has_enum(schemas[key])
             # Anything else was worked out, perhaps from today's date. A listed value may be the context's.
             if not is_listed or any(dump(value) in call["arguments"] for call in earlier):
                 return None

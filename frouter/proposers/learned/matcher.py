@@ -119,7 +119,7 @@ class Matcher:
         _, chances = self._chances(sentence)
         none = chances.pop(NOTHING)
         agrees = none < 0.98 and chances.get(name, 0) > max(chances.values(), default=1) / 3
-        copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name]))
+        copies = parameters.copies(speech, arguments, parameters.declared(self._tools[name], arguments))
         leftover = self._leftover(Command(sentence, Call(name, arguments), copies))
         return Judgement(agrees, _as_typed(speech, leftover))
 

@@ -13,7 +13,7 @@ from frouter.proposers.learned import classifier, spans
 from frouter.proposers.learned.classifier import NOTHING, Classifier, Pause, Sample, Weights
 from frouter.proposers.learned.examples import Call
 from frouter.proposers.learned.sentence import NUMBER, RARE, Copies, Sentence, masked, pairs
-from frouter.text import Json, as_text, dump
+from frouter.text import Json, as_text, dump, parse
 from frouter.tools.schema_syntax import is_number, resolve
 from frouter.tools.tool import Tool
 
@@ -80,6 +80,8 @@ class Parameter(NamedTuple):
         return [at for at, word in enumerate(words) if word in own or self.names.get(word) == label]
 
     def supports(self, words: Sequence[str], label: str) -> bool:
+        if isinstance(parts := parse(label or "null"), list | dict) and len(parts) > 1:
+            return set(spelling(label)) <= set(words)  # "The hall" does not mean ["hall", "study"].
         return bool(self.saying(words, label)) or label in map(self.hints.get, words)
 
     def fragments(self, words: Sequence[str]) -> Iterator[int]:
@@ -89,14 +91,16 @@ class Parameter(NamedTuple):
                 yield from (at for at in run if words[at] not in self.phrases)
 
 
-def declared(tool: Tool) -> dict[str, Json]:
-    """Each parameter's schema, with what it refers to."""
-    schemas = {}
-    for name, schema in tool.parameters.get("properties", {}).items():
-        schema = schema if isinstance(schema, dict) else {}
-        target = resolve(schema["$ref"], tool.parameters) if "$ref" in schema else None
-        schemas[name] = schema | target if isinstance(target, dict) else schema
-    return schemas
+def declared(tool: Tool, used: Iterable[str] = ()) -> dict[str, Json]:
+    """Each parameter's schema. Calls may also use names that "properties" lacks."""
+
+    def followed(schema: Any) -> Json:
+        own = schema if isinstance(schema, dict) else {}
+        target = resolve(own["$ref"], tool.parameters) if "$ref" in own else None
+        return own | target if isinstance(target, dict) else own
+
+    properties = followed(tool.parameters).get("properties", {})
+    return {name: followed(properties.get(name)) for name in (*properties, *used)}
 
 
 def has_enum(schema: Json) -> bool:
@@ -108,7 +112,7 @@ def copies(speech: Speech, arguments: Json, schemas: Mapping[str, Json]) -> Copi
     """Where a call's free text and numbers stand in a sentence."""
     found: dict[str, range] = {}
     for name, value in arguments.items():
-        if name in schemas and not has_enum(schemas[name]):
+        if not has_enum(schemas[name]):
             taken = {at for run in found.values() for at in run}
             if run := next(filter(taken.isdisjoint, places(speech, value)), None):
                 found[name] = run

@@ -6,6 +6,7 @@ from frouter.language import MAX_COMMAND_CHARS
 from frouter.models.answers import Call, Completion
 from frouter.proposers.learned.examples import Example, Index, misfit, well_taught
 from frouter.proposers.learned.lessons import lesson_of
+from frouter.proposers.learned.parameters import declared, has_enum
 from frouter.proposers.learned.school import School
 from frouter.proposers.task import Doubt, Ending, ExactProposer, Proposal, Task
 from frouter.tools.tool import Tool
@@ -30,6 +31,8 @@ class Learned(ExactProposer):
         leaning = view.leaning if view else None
         unsure = Doubt("unsure", (Call(leaning, None),) if leaning and leaning in task.all_tools else ())
         line = self._lines.find(task.text, task.speech) or remembered.find(task.text, task.speech)
+        if line and not line.is_owners and _has_other_text(line, task):
+            line = None
         if line is None and view and view.call:
             line = Example(task.text, (view.call,), is_owners=False)
         if line is None:
@@ -66,3 +69,14 @@ class Learned(ExactProposer):
         return (
             is_known and self._forwards and not (task.doubts or task.may_follow_up or task.asks_about_tools)
         )
+
+
+def _has_other_text(line: Example, task: Task) -> bool:
+    """A line is found whatever its case, but free text is as typed: "hunter" is not the password "Hunter"."""
+    return any(
+        value in line.say and value not in task.text and not has_enum(declared(tool, [key])[key])
+        for name, arguments in line.calls
+        if (tool := task.all_tools.get(name))
+        for key, value in arguments.items()
+        if isinstance(value, str)
+    )

@@ -21,7 +21,7 @@ from frouter.text import digest
 from frouter.tools.tool import Tool
 from frouter.version import VERSION
 
-_FORMAT = 2
+_FORMAT = 3
 _SLICE_S = 0.0005  # Python would let a request wait 5 ms for this thread, at each read and write.
 _REST = 10  # Times as long as learning took, before it is done again for new lessons.
 _GATHER_S = 0.5
@@ -60,7 +60,7 @@ class School:
     def begin(self, course: Course) -> None:
         """Whatever was being learnt is given up."""
         with self._lock:
-            self._course, self._key = course, ""
+            self._course, self._key, self._is_due = course, "", False
             if course.examples or self.matcher or self.remembered.lines or self._cache.parent.exists():
                 self.is_ready.clear()
                 self._plan(course, 0)
@@ -158,7 +158,8 @@ class School:
         return None
 
     def _save(self, course: Course, heading: object, model: Model) -> None:
-        draft = self._cache.with_name("matcher.draft")
+        # `frouterd ask` may be saving too. The lessons' store removes a draft whose writer was killed.
+        draft = self._cache.with_name(f"{threading.get_native_id()}.tmp")
         try:
             with open(open_private(draft, os.O_TRUNC), "w", encoding="ascii") as file:
                 file.write(json.dumps(heading) + "\n")

@@ -26,6 +26,15 @@ class Reading:
     def is_value(self, at: int) -> bool:
         return self.tokens[at][0] == "<"
 
+    def amounts(self) -> dict[int, str]:
+        """Each number that is not copied, with the word after it, which may be its unit."""
+        spoken = (at for at, word in enumerate(self.sentence.words) if word == NUMBER)
+        return {
+            at: " ".join(["=", *self.words[at : at + 2]])
+            for at in spoken
+            if self.words[at] not in (NUMBER, RARE)
+        }
+
     def _takes(self, cue: Cue) -> bool:
         """As a timer takes "ten minutes", and a forecast "tomorrow". Free text takes no cue."""
         taken = [self.words[at] for at in cue.words if self.is_value(at) and self.words[at] != RARE]
@@ -37,14 +46,20 @@ class Vocabulary(NamedTuple):
     """These are questions, whose calls tell something and change nothing."""
     size: int
     counts: dict[str, int]
-    """In how many sentences each was met: token, pair, stem-, !cue's kind, |mark, ?question's first word."""
+    """In how many sentences each was met: token, pair, stem-, =amount, !cue, |mark, ?question's opening."""
 
     @classmethod
     def of(cls, readings: Iterable[Reading], answers: bool = False) -> "Vocabulary":
         counts: Counter[str] = Counter()
         for reading in readings:
             tokens, speech = reading.tokens, reading.sentence.speech
-            found = ["", *tokens, *reading.pairs, *map(stem, tokens if answers else ())]
+            found = [
+                "",
+                *tokens,
+                *reading.pairs,
+                *reading.amounts().values(),
+                *map(stem, tokens if answers else ()),
+            ]
             found += [f"!{cue.kind}" for cue in reading.cues]
             found += [f"|{mark}" for gap in reading.sentence.gaps for mark in gap.strip()]
             found += [f"?{tokens[0]}"] * (speech.asks and not speech.is_polite)

@@ -33,7 +33,7 @@ Need = list[str]
 """Texts of which a matching message holds at least one."""
 
 
-class _NearMiss(Exception):
+class NearMiss(Exception):
     """A phrase fits, but not beyond doubt."""
 
 
@@ -61,18 +61,11 @@ class Phrasebook:
     def add(self, tool: Tool) -> None:
         self._entries += [self._compile(tool, phrase) for phrase in tool.phrases]
 
-    def match(self, text: str) -> tuple[str, Json] | None:
-        """The tool's name and its valid arguments, unless there is any doubt."""
-        try:
-            return self._only_call(text)
-        except _NearMiss:
-            return None
-
     def near_miss(self, text: str) -> str | None:
         """Why a message that a phrase nearly fits makes no call."""
         try:
-            self._only_call(text)
-        except _NearMiss as reason:
+            self.only_call(text)
+        except NearMiss as reason:
             return str(reason)
         return None
 
@@ -93,7 +86,8 @@ class Phrasebook:
                 shared.setdefault(pair, say)
         return [f"{one} and {other} both match {say!r}" for (one, other), say in shared.items()]
 
-    def _only_call(self, text: str) -> tuple[str, Json] | None:
+    def only_call(self, text: str) -> tuple[str, Json] | None:
+        """The tool's name and its valid arguments. Raises `NearMiss` where there is any doubt."""
         if len(text) > MAX_COMMAND_CHARS or not any(self._candidates(text)):
             return None
         message, deadline = Message(text, self._language), time.monotonic() + MAX_MATCH_S
@@ -104,22 +98,22 @@ class Phrasebook:
             if message.asks and not message.has_particle:
                 tool, fits = fits[0].entry.tool, [fit for fit in fits if fit.entry.is_question]
                 if not fits:
-                    raise _NearMiss(f"it is a question, and the phrase of {tool.name} has no question mark")
+                    raise NearMiss(f"it is a question, and the phrase of {tool.name} has no question mark")
             if len(names := sorted({fit.entry.tool.name for fit in fits})) > 1:
-                raise _NearMiss(f"{'two' if len(names) == 2 else 'several'} tools match: {', '.join(names)}")
+                raise NearMiss(f"{'two' if len(names) == 2 else 'several'} tools match: {', '.join(names)}")
             best = min(fits, key=lambda fit: fit.reading.cost)
             if reduce(Reading.or_better, (fit.reading for fit in fits)).is_tied:
-                raise _NearMiss(f"it can fill the slots of {names[0]} in more than one way")
+                raise NearMiss(f"it can fill the slots of {names[0]} in more than one way")
             if self._holds_second_command(message, best, deadline):
-                raise _NearMiss(f"the free text for {names[0]} may hold a second command")
+                raise NearMiss(f"the free text for {names[0]} may hold a second command")
             return names[0], conform(best.reading.arguments, best.entry.tool.parameters)
         except BadArguments as refusal:
-            raise _NearMiss(f"{names[0]} refuses it: {refusal}") from None
+            raise NearMiss(f"{names[0]} refuses it: {refusal}") from None
         except TimeoutError:
-            raise _NearMiss("matching took too long") from None
+            raise NearMiss("matching took too long") from None
 
     def _candidates(self, said: str) -> Iterator[_Entry]:
-        """Few phrases get past this, so most messages are never read at all."""
+        """Few phrases get past this, so most messages are never read. `all(any(...))` is far slower."""
         said = squeezed(said)
         for entry in self._entries:
             for need in entry.needs:
