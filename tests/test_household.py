@@ -399,3 +399,14 @@ def test_a_routing_model_at_the_upstream_sees_no_private_result(box, upstream):
 )
 def test_which_routing_servers_are_far(host, far):
     assert is_far(Model(f"http://{host}/v1", "small"), [Model("http://nas:4000/v1", "big")]) == far
+
+
+def test_a_private_reply_is_neither_spoken_nor_embedded_by_the_upstream(box, upstream):
+    box.tool("pin", phrases=["pin"], private=True, reply="It is hunter22. Keep it safe!")
+    told = text_of(box.start().chat("pin"))
+    upstream.default = lambda wire: wire.send_json({})
+    for path, given in [("audio/speech", told), ("audio/speech", TOLD), ("embeddings", ["Tea.", told, [1]])]:
+        assert box.post(f"/v1/{path}", {"input": given}).ok
+    assert [seen.body["input"] for seen in upstream.requests] == ["[private]"] * 2 + [
+        ["Tea.", "[private]", [1]]
+    ]

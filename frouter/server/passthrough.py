@@ -1,12 +1,15 @@
 """Embeddings and audio: to the upstream and back, unchanged and unbuffered."""
 
+from frouter.apis.body import BadRequest, read_body
 from frouter.app import App
 from frouter.net.transport import TransportError
 from frouter.server.delivery import HELD_BYTES, ROUTE_HEADER, Client
-from frouter.server.errors import HttpError, upstream_failed
+from frouter.server.errors import HttpError, bad_request, upstream_failed
+from frouter.text import encode
 
 # No others: the owner's key must not open files, batches or fine-tuning to the LAN.
-PATHS = ("/embeddings", "/audio/transcriptions", "/audio/translations", "/audio/speech")
+_OF_TEXT = ("/embeddings", "/audio/speech")
+PATHS = (*_OF_TEXT, "/audio/transcriptions", "/audio/translations")
 
 
 def pass_through(app: App, client: Client, path: str) -> int:
@@ -14,9 +17,12 @@ def pass_through(app: App, client: Client, path: str) -> int:
     if not app.upstreams or app.config.fr_completion_check.always_true:
         message = f'{path} needs an upstream. Set "upstream" in {app.config.file.name}, without always_true.'
         raise HttpError(503, "no-upstream", message, {"x-should-retry": "false"})
-    length, has_begun = client.body_length(), False
+    sent, length, has_begun = client.body_pieces(), client.body_length(), False
+    if app.past.private and path in _OF_TEXT:
+        blanked = _without_private(app, client)
+        sent, length = iter([blanked]), len(blanked)
     try:
-        with app.upstreams.upload(path, client.body_pieces(), length, client.fields, client.gone) as relayed:
+        with app.upstreams.upload(path, sent, length, client.fields, client.gone) as relayed:
             pieces, length = relayed.arrivals(), relayed.length
             if relayed.status != 200:  # It may quote our key.
                 body = app.keys.redact_bytes(relayed.read(HELD_BYTES, client.claim.hold_answer))
@@ -32,3 +38,17 @@ def pass_through(app: App, client: Client, path: str) -> int:
             raise upstream_failed(str(error), error.timed_out) from None
         client.abort()
     return relayed.status
+
+
+def _without_private(app: App, client: Client) -> bytes:
+    """A voice client has each reply spoken, a private one too."""
+    try:
+        body = read_body(client.read_body(), client.claim.resize)
+    except BadRequest as error:
+        raise bad_request(str(error)) from None
+    blank, given = app.past.private.blank, body.get("input")
+    if isinstance(given, list):
+        body["input"] = [blank(text) if isinstance(text, str) else text for text in given]
+    elif isinstance(given, str):
+        body["input"] = blank(given)
+    return encode(body)

@@ -12,6 +12,7 @@ MAX_PRIVATE_LINES = 2000
 _KEY = "lines"
 _TELLING = re.compile(r"(?:\W*\w){3}")  # A line with less, such as "}", would be blanked in other texts too.
 _LABEL_END = re.compile(r"(?<=[]:]) ")
+_SENTENCE_END = re.compile(r"(?<=[.!?]) +|(?<=[。！？])|\n")
 _QUOTING = " \t\r\"'`*"
 
 
@@ -24,8 +25,11 @@ class PrivateLines:
         return bool(self._known)
 
     def add(self, *texts: str) -> None:
-        lines = ((line, text) for text in filter(None, texts) for line in text.split("\n"))
-        marks = [_mark(line) for line, text in lines if line == text or _TELLING.match(line)]
+        """Sentences too, since clients have a reply spoken one at a time."""
+        parts = (part for text in texts for part in (*text.split("\n"), *_SENTENCE_END.split(text)))
+        marks = list(
+            dict.fromkeys(_mark(part) for part in parts if part and (part in texts or _TELLING.match(part)))
+        )
         with self._store.lock:
             if not self._known.keys() >= set(marks):
                 kept = [*(mark for mark in self._known if mark not in marks), *marks][-MAX_PRIVATE_LINES:]
