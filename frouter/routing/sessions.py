@@ -35,15 +35,15 @@ class Sessions:
 
     def open(self, turn: Turn, exchange: Exchange) -> Session:
         """A lone message starts a session of its own, unless it is a retry."""
-        related, key = self._related(turn), turn.session_key
-        for session in related:  # Its own continuations must not get the note of the same words before.
-            for earlier in session.exchanges if session.key == key else ():
-                if earlier.text == turn.text:
-                    earlier.handoff = Forward()
+        key = turn.session_key
+        related = (session for session in self._related(turn) if session.key == key)
+        alike = {e: session for session in related for e in session.exchanges if e.text == turn.text}
+        for earlier in alike:  # Its own continuations must not get the note of the same words before.
+            earlier.handoff = Forward()
         if not turn.is_lone:
             return self.keep(self.at(key, turn), turn)
-        alike = (s for s in related if s.key == key and retried_by(exchange, s.exchanges))
-        return self.keep(next(alike, None) or Session(key, False, self._files), turn)
+        retried = retried_by(exchange, list(alike))
+        return self.keep(alike[retried] if retried else Session(key, False, self._files), turn)
 
     def keep(self, session: Session, turn: Turn) -> Session:
         """When memory is full, the caller with the most sessions loses its oldest idle one."""
