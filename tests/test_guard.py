@@ -38,7 +38,10 @@ TOOLS = [
     tool("forecast", "The weather.", day={"enum": ["today", "tomorrow"]}),
     tool("get_humidity", "The humidity."),
     tool("light", "The light.", status={"enum": ["on", "off"]}),
-    *(tool(name, "") for name in ("update_firmware", "sleep_computer", "list_clear", "check_out")),
+    *(
+        tool(name, "")
+        for name in ("update_firmware", "sleep_computer", "list_clear", "check_out", "reset_status")
+    ),
     tool("open_gate", "Open the gate to the drive."),
 ]
 FORMATS = {
@@ -193,7 +196,10 @@ def test_a_call_runs_twice_in_a_row_only_when_that_was_asked_for():
     [
         Call("light", {"status": "on"}),
         Call("add_note", {"text": "a day off"}),
-        *(Call(name, {}) for name in ("update_firmware", "sleep_computer", "list_clear", "check_out")),
+        *(
+            Call(name, {})
+            for name in ("update_firmware", "sleep_computer", "list_clear", "check_out", "reset_status")
+        ),
     ],
 )
 def test_a_name_that_only_sounds_like_reading_or_timing_excuses_nothing(words, call):
@@ -203,6 +209,21 @@ def test_a_name_that_only_sounds_like_reading_or_timing_excuses_nothing(words, c
 @pytest.mark.parametrize("message", ["fan back to normal", "mach mal den Lüfter an", "fan on again"])
 def test_a_stutter_is_not_taken_for_a_count(message):
     assert judged(message, fan(), fan()).calls == (fan(),)
+
+
+@pytest.mark.parametrize("unsure", [None, {}])
+@pytest.mark.parametrize(
+    ("message", "call", "expected"),
+    [
+        ("open the gate in ten minutes", Call("open_gate", {"delay": 600}), False),
+        ("open the gate, but not all the way", Call("open_gate", {"how": "not all the way"}), False),
+        ("light off in the attic", Call("light", {"status": "off", "room": "attic"}), False),
+        ("light on, 20 percent", Call("light", {"status": "on", "level": 20}), False),
+        ("open the gate", Call("open_gate", {"what": "gate", "force": True}), True),
+    ],
+)
+def test_an_argument_that_the_tool_lacks_accounts_for_no_words(message, call, expected, unsure):
+    assert runs(judged(message, call, unsure=unsure)) is expected
 
 
 def seeing(agrees, *leftover):

@@ -147,6 +147,15 @@ def test_a_decline_is_asked_for_once_and_still_says_that_nothing_ran(home):
     assert opinions(home) == 1 and b"not_run" in home.upstream.requests[-1].raw
 
 
+def test_a_decline_teaches_nothing_while_a_private_tool_is_unseen(home):
+    """The message may be meant for that tool."""
+    home.tool("disk", private=True)
+    home.upstream.default = DECLINE
+    home.start(**OPINION)
+    assert [route(home, "reboot the router tonight") for _ in range(2)] == ["upstream"] * 2
+    assert opinions(home) == 2
+
+
 def test_nothing_is_learnt_from_a_small_model_a_follow_up_a_failure_or_a_worked_out_value(home):
     home.tool("disk", "exit 1")
     home.routing.script(calls("reboot"), done())

@@ -8,8 +8,11 @@ import pytest
 from fake_model import FakeModel, Says, calls, done, error, hang
 from harness import LAMP, ROUTE, assistant, text_of, user
 
+from frouter.config import Model
+from frouter.net.watch import Watch
 from frouter.proposers.model.opinion import tools_for
 from frouter.proposers.model.prompts import ABOUT, DECLINE
+from frouter.proposers.model.server import Server
 from frouter.proposers.task import Task
 from frouter.tools.tool import Tool
 
@@ -187,3 +190,12 @@ def test_a_call_that_it_leaves_unworded_is_still_learnt(box, upstream):
     box.start(routing=None, **ON)
     assert [box.chat("how late").headers[ROUTE] for _ in range(2)] == ["upstream", "upstream"]
     assert (box.runs, len(opinions(upstream))) == (["clock {}"] * 2, 2)
+
+
+def test_each_refused_schema_is_found_also_among_tools_that_come_later(upstream):
+    upstream.default = lambda wire: error(400) if b"odd" in wire.seen.raw else DECLINE
+    server = Server(Model(upstream.url, "big"), "", print)
+    for odd in ("odd1", "odd2"):
+        tools = [Tool(name, "", {}, run=None) for name in ("plain", odd)]
+        assert server.complete([user("hello")], tools, {}, Watch(10)).text == DECLINE
+    assert server.refused == ["odd1", "odd2"]

@@ -182,7 +182,7 @@ def _routing(app: App) -> Iterator[Finding]:
     if seconds > config.routing_timeout_s:
         remedy = "raise it, unless the model was only loading"
         yield Finding("warning", "routing", f"that is over routing_timeout_s; {remedy}")
-    for name in (own and own.server.refused) or ():
+    for name in own.server.refused if own else ():
         yield Finding("FAILED", "routing", f"the server refuses the tool {name}; simplify its parameters")
     yield _guard(config, own or trial, trial)
 

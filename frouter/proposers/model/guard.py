@@ -23,6 +23,7 @@ _OF_TIME = re.compile(
 )
 _A_MOMENT = re.compile(r"\d\d?:\d\d|\d{4}-\d\d-\d\d")
 _OF_READING = re.compile(r"(\w+__)?((get|read|show|query)_\w+|list_\w+s)")
+_OF_REPORTING = re.compile(r"(?!(.*_)?((re)?set|clear|toggle|update)_).*status")
 
 
 class Judgement(NamedTuple):
@@ -61,6 +62,8 @@ class Guard:
             objection = f"the examples do not bear it out: {' '.join(leftover) or 'they point elsewhere'}"
         elif agrees and all(likelihood for _, likelihood in weighed):
             return Judgement(kept, None, sure)
+        elif stray := next((name for call in calls for name in self._strays(call)), None):
+            objection = f'the tool would ignore "{stray}"'
         elif cue := next((cue for cue in self._speech.cues if self._objects(cue, calls, made)), None):
             objection = f'"{self._speech.said(cue.words)}" is not accounted for'
         elif any(likelihood < LIKELY for _, likelihood in weighed):
@@ -126,11 +129,23 @@ class Guard:
             return not (self._task.ran or all(self._looks_into(cue, call) for call in calls))
         return True
 
+    def _strays(self, call: Call) -> list[str]:
+        """Arguments that the tool does not have, and that could be the model's answer to some words."""
+        tool = self._task.tools[call.name]
+        if tool.parameters.keys() & {"additionalProperties", "anyOf", "oneOf", "allOf", "$ref"}:
+            return []
+        has_cues, unexplained = self._speech.has(*_OBJECTIONS), self._heard - _stems(tool.spec)
+        return [
+            name
+            for name, value in (call.arguments or {}).items()
+            if name not in self._properties_of(call) and (has_cues or _stems(value) & unexplained)
+        ]
+
     def _only_reads(self, call: Call) -> bool:
         chosen = self._values_of(call, chosen=True)
         is_a_query = chosen.get("action", chosen.get("category")) in ("status", "list", "scan")
-        is_a_report = call.name.endswith("status") and not call.arguments
-        return is_a_query or is_a_report or bool(_OF_READING.fullmatch(call.name))
+        is_a_report = _OF_REPORTING.fullmatch(call.name) and not call.arguments
+        return bool(is_a_query or is_a_report or _OF_READING.fullmatch(call.name))
 
     def _properties_of(self, call: Call) -> Json:
         return dict(self._task.tools[call.name].parameters.get("properties", {}))

@@ -22,8 +22,9 @@ class Server:
     def __init__(self, model: Model, system_prompt: str, warn: Callable[[str], None]) -> None:
         self.model = model
         self.client = ModelClient(model)
-        self.refused: list[str] | None = None
-        """The tools that it does not take, once that has been looked into."""
+        self.refused: list[str] = []
+        """The tools that it does not take."""
+        self._sifted: set[str] = set()
         self._system = {"role": "system", "content": system_prompt}
         self._warn = warn
         self._offered: tuple[list[Tool], Offer] = [], Offer()
@@ -36,14 +37,14 @@ class Server:
         watch: Watch,
         enough: Callable[[Assembly], bool] | None = None,
     ) -> Completion:
-        taken = [tool for tool in tools if tool.name not in (self.refused or ())]
+        taken = [tool for tool in tools if tool.name not in self.refused]
         offered, offer = self._offered
         if taken != offered:  # Making it takes longer than the rest of a call, with many tools.
             self._offered = taken, (offer := offer_of(taken))
         try:
             return self.client.complete([self._system, *messages], offer, parameters, watch, enough)
         except ModelError as error:
-            if not (_is_refusal(error) and self.refused is None and self._sift(taken, watch)):
+            if not (_is_refusal(error) and self._sift(taken, watch)):
                 raise
         return self.complete(messages, tools, parameters, watch, enough)
 
@@ -57,15 +58,24 @@ class Server:
                 return refused_among(some[:half]) + refused_among(some[half:])
             return [] if self._accepts(some, watch) else [some[0].name]  # Once could be a hiccup.
 
-        if len(tools) < 2 or self._accepts(tools, watch) or not self._accepts([], watch):
+        names = {tool.name for tool in tools}
+        if (
+            len(names) < 2
+            or names <= self._sifted
+            or self._accepts(tools, watch)
+            or not self._accepts([], watch)
+        ):
             return False
         found = refused_among(tools)
-        self.refused = found if len(found) < len(tools) else []
-        for name in self.refused:
+        self._sifted |= names
+        if len(found) == len(tools):
+            return False
+        for name in found:
             self._warn(
                 f"{self.model.model} refuses the tool {name} and is not offered it; simplify its schema"
             )
-        return bool(self.refused)
+        self.refused = sorted({*self.refused, *found})
+        return bool(found)
 
     def _accepts(self, tools: list[Tool], watch: Watch) -> bool:
         messages = [self._system, prompts.warm_up_message(tools[0].name if tools else "nothing")]
