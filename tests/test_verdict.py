@@ -2,8 +2,8 @@ import pytest
 
 from frouter.loop import Outcome
 from frouter.models.answers import Call
+from frouter.proposers.model.prompts import Verdict, read_verdict, split_verdict
 from frouter.proposers.model.repeats import without_repeats
-from frouter.proposers.model.verdict import Verdict, read_verdict, split_verdict
 from frouter.proposers.task import Task
 from frouter.tools.tool import Result
 

@@ -5,9 +5,8 @@ import os
 import shlex
 from importlib.resources import files
 
-from frouter.cli.home import command_line, load_folders
+from frouter.cli.home import appended, command_line, contents, load_folders, save
 from frouter.cli.output import Failure, counted, show
-from frouter.cli.saving import appended, contents, save
 from frouter.cli.teach_file import ExamplesFile
 from frouter.text import parse
 from frouter.tools.declarations import read_declarations

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from frouter.cli.saving import appended, contents, save
+from frouter.cli.home import appended, contents, save
 from frouter.config import Config
 from frouter.language import Language
 from frouter.proposers.learned.examples import Example, read_examples, seal

@@ -1,8 +1,11 @@
-"""Every word that the routing model and the second opinion are told.
+"""Every word that the routing model and the second opinion are told, and the reading of their verdicts.
 
 The system prompt depends on the settings alone, so a server's prompt cache holds it, with the tools,
 across rounds and requests.
 """
+
+import re
+from enum import Enum
 
 from frouter.config import CompletionCheck
 from frouter.text import Json
@@ -42,6 +45,18 @@ _QUESTIONS = {
 }
 
 
+class Verdict(Enum):
+    COMPLETE = "complete"
+    INCOMPLETE = "incomplete"
+    UNCLEAR = "unclear"
+
+
+_WORDS = {COMPLETE: Verdict.COMPLETE, INCOMPLETE: Verdict.INCOMPLETE}
+_DECORATION = " \t*`\"'[]()."
+_SENTENCE_ENDS = ("\n", ".", "!", "?", "。", "！", "？")
+_LABEL = re.compile(r"(?:status|verdict)\W{0,4}$", re.IGNORECASE)
+
+
 def asks_for_verdict(check: CompletionCheck) -> bool:
     return check.enabled and check.mode == "permissive" and not check.always_true
 
@@ -62,3 +77,27 @@ def check_question(check: CompletionCheck) -> str:
 def warm_up_message(tool_name: str) -> Json:
     """It draws a call, because some servers report confidence for words and not for calls."""
     return {"role": "user", "content": f"Call {tool_name} now."}
+
+
+def split_verdict(text: str) -> tuple[str, Verdict | None]:
+    """A reply without the verdict that ends or opens it, and that verdict."""
+    trimmed = text.rstrip(_DECORATION + "\n")
+    for word, verdict in _WORDS.items():
+        if trimmed.endswith(word):
+            reply = _LABEL.sub("", trimmed.removesuffix(word)).rstrip(" \t*`\"'[(")
+            # Within a sentence it may be anything, as in "this is not TASK_COMPLETE".
+            stands_alone = not reply or reply.endswith(_SENTENCE_ENDS)
+            return reply.strip(), verdict if stands_alone else None
+    first_line, _, rest = text.partition("\n")
+    if verdict_first := _WORDS.get(first_line.strip(_DECORATION)):
+        return rest.strip(), verdict_first
+    return text, None
+
+
+def read_verdict(text: str) -> Verdict:
+    """From the answer to the check's question."""
+    named = [word for word in _WORDS if word in text]
+    if len(named) != 1:
+        return Verdict.UNCLEAR
+    leads = text.lstrip(_DECORATION).startswith(named[0])
+    return _WORDS[named[0]] if leads or split_verdict(text)[1] else Verdict.UNCLEAR

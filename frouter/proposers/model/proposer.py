@@ -15,8 +15,8 @@ from frouter.proposers.model.asking import ANSWER_TOKENS, MAX_CALLS_A_ROUND, Rou
 from frouter.proposers.model.confidence import Opening
 from frouter.proposers.model.guard import Guard
 from frouter.proposers.model.health import Places
+from frouter.proposers.model.prompts import Verdict, read_verdict, split_verdict
 from frouter.proposers.model.repeats import each_once, without_repeats
-from frouter.proposers.model.verdict import Verdict, read_verdict, split_verdict
 from frouter.proposers.task import Doubt, Ending, Proposal, Proposer, Task
 from frouter.text import Json
 
