@@ -20,11 +20,8 @@ def with_numbers(text: str, words: list[Word], table: Table) -> list[Word]:
     runs: list[range] = []
     for index, word in enumerate(words):
         if word.folded in table.numbers.words or _is_digits(word.folded):
-            if (
-                runs
-                and runs[-1].stop == index
-                and text[words[index - 1].end : word.start].strip() in ("", "-")
-            ):
+            is_next = bool(runs) and runs[-1].stop == index
+            if is_next and text[words[index - 1].end : word.start].strip() in ("", "-"):
                 runs[-1] = range(runs[-1].start, index + 1)
             else:
                 runs.append(range(index, index + 1))

@@ -126,9 +126,10 @@ class Language:
         index, is_given = 0, False
         while index < len(words):
             stop, meanings = self._manners.longest(words, index)
+            is_manners, is_echo = bool({*meanings} - {"yes"}), is_given and words[index] in echoed
             if answer in meanings:
                 is_given = True
-            elif "no" in meanings or not ({*meanings} - {"yes"} or is_given and words[index] in echoed):
+            elif "no" in meanings or not (is_manners or is_echo):
                 return False
             index = max(stop, index + 1)
         return is_given

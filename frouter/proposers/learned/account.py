@@ -123,10 +123,9 @@ class Account:
 
     def _has_new_unit(self, at: int) -> bool:
         """That "5 gigabytes" was taught as 5000 says nothing about "5 terabytes"."""
-        reading = self._reading
+        reading, amount = self._reading, self._reading.amount(at)
         is_spelt = reading.words[at] in self._spellings.get(reading.tokens[at], ())
-        amount = reading.amounts().get(at)
-        return amount is not None and not is_spelt and amount not in self._own.counts
+        return bool(amount) and not is_spelt and amount not in self._own.counts
 
     def _flaw_of_new_word(self, at: int) -> Flaw | None:
         """For one that this tool's examples lack."""

@@ -18,9 +18,7 @@ _LABELS_PER_CLUE = 40
 _PASSES = 16
 _STEP = 0.25
 _KEPT = 0.6  # Of a sample's features in each pass, so that no label leans on a single one.
-_HEAD_START = (
-    3.0  # For a telling clue, which would otherwise share its weight with the small words around it.
-)
+_HEAD_START = 3.0  # Or a telling clue would share its weight with the small words around it.
 
 Weights = dict[str, float]
 Pause = Callable[[], None]

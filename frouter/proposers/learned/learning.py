@@ -86,9 +86,8 @@ def _by_tool(
         pause()
         call = calls[0] if calls else Call(NOTHING, {})
         mended = conform(call.arguments, tools[call.name].parameters) if calls else {}
-        groups[call.name].append(
-            (say, call if dump(mended) == dump(call.arguments) else Call(call.name, mended))
-        )
+        is_sound = dump(mended) == dump(call.arguments)  # Then the lines go on sharing one call.
+        groups[call.name].append((say, call if is_sound else Call(call.name, mended)))
     return groups
 
 
@@ -116,12 +115,10 @@ def _profile(commands: Sequence[Command], kinds: dict[str, str], learnt: Mapping
         for choice, group in usual.items()
     }
     # A tool may do both, as with action=on|off|status. Then "is it off?" must not borrow from the status.
-    acts = any(rate < 0.1 for rate in questions.values())
-    asked = [
-        choice
-        for choice, rate in questions.items()
-        if (choice and rate >= 0.5 if acts else not choice and rate >= 0.3)
-    ]
+    if any(rate < 0.1 for rate in questions.values()):
+        asked = [choice for choice, rate in questions.items() if choice and rate >= 0.5]
+    else:
+        asked = [""] if questions.get("", 0) >= 0.3 else []
     moods: tuple[list[Reading], list[Reading]] = [], []
     for command in commands:
         moods[any(choice in asked for choice in command.choices())].append(Reading(command, wanted))

@@ -130,7 +130,7 @@ class Matcher:
         findings = list(self._account(command).findings())
         if not is_clear:
             findings.append((Flaw.VALUE, None))
-        if command.copies:  # The free text must not be what pointed to the tool.
+        if command.copies:  # The tool must be as likely without the words of its free text.
             chance = min(chance, self.model.picker.chances(sentence.features(command.copies), votes)[name])
         evidence = _log_odds(chance) + _UNCLEAR_TEXT * math.log(clarity)
         if evidence > sum(_COSTS.get(flaw, math.inf) for flaw, _ in findings):

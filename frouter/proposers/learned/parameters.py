@@ -5,7 +5,7 @@ Tools that declare a parameter in the same way learn it together, so "lounge" ha
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from frouter.language import Speech, split
@@ -18,6 +18,10 @@ from frouter.tools.schema_syntax import is_number, resolve
 from frouter.tools.tool import Tool
 
 _OWN_SPELLING, _HINT = 4.0, 3.0  # The weights that such words start with.
+_MOSTLY = 0.85
+
+Labelled = Sequence[tuple[str, list[str]]]
+"""The words of each sentence, after its label: the value that was chosen, as JSON."""
 
 
 class Command(NamedTuple):
@@ -125,12 +129,11 @@ def places(speech: Speech, value: Any) -> Iterator[range]:
         yield from (range(at, at + 1) for at, word in enumerate(words) if word.number == value)
     elif isinstance(value, str) and (wanted := "".join(spelling(value))):
         letters = [word.folded.replace(" ", "") for word in words]
-        for first in reversed(range(len(words))):  # In "ping ping.example" the value is the later one.
-            said, stop = "", first
-            while stop < len(words) and wanted.startswith(said + letters[stop]):
-                said, stop = said + letters[stop], stop + 1
-            if said == wanted:
-                yield range(first, stop)
+        said = "".join(letters)
+        edges = {offset: at for at, offset in enumerate(accumulate(map(len, letters), initial=0))}
+        for offset in reversed(edges):  # In "ping ping.example" the value is the later one.
+            if said.startswith(wanted, offset) and offset + len(wanted) in edges:
+                yield range(edges[offset], edges[offset + len(wanted)])
 
 
 def spelling(value: Any) -> list[str]:
@@ -154,22 +157,23 @@ def learn(
     inside = Counter(word for _, words in copied for word in words)
     taught = dict(labelled)
     labelled += [(label, spelling(label)) for label in map(dump, listed) if label not in taught]
-    noun = "" if any(label in ("true", "false") for label, _ in labelled) else name
-    labelled_words = [
-        (label, [word for word in words if word not in (RARE, noun)]) for label, words in labelled
-    ]
-    names, hints = _meanings(labelled_words, known)
+    is_flag = any(label in ("true", "false") for label, _ in labelled)
+    noun = "" if is_flag else name
+
+    telling = [(label, [word for word in words if word not in (RARE, noun)]) for label, words in labelled]
+    names = _names(telling, known)
+    hints = _hints(telling, names, known)
     uses = Counter(word for _, words in labelled for word in words)
     runs = Counter(" ".join(words[at] for at in run) for _, words in labelled for run in _named(words, names))
     phrases = {run: times for run, times in runs.items() if times >= uses[run] / 4}
     said = [label in map(names.get, words) for label, words in labelled if label]
-    is_named = sum(said) >= 0.85 * len(said)
+    is_named = sum(said) >= _MOSTLY * len(said)
+
     priors = {label: dict.fromkeys(spelling(label), _OWN_SPELLING) for label in dict(labelled)}
     for word, label in (hints | names).items():
         priors[label].setdefault(word, _HINT)
-    samples = (
-        _sample(each, name, noun, names, bool(copied)) for each in commands() if name not in each.copies
-    )
+    chosen = (command for command in commands() if name not in command.copies)
+    samples = (_sample(command, name, noun, names, bool(copied)) for command in chosen)
     scenes = (
         (spans.scene(sentence, call.name, numeric), found.get(name, spans.NOWHERE))
         for sentence, call, found in (commands() if copied else ())
@@ -183,16 +187,10 @@ def _sample(command: Command, name: str, noun: str, names: Mapping[str, str], is
     """The first feature tells "set", which comes with a level, from "up". Copied values are read first."""
     tool, arguments = command.call
     words = [word for word in command.words() if word != noun]
-    numbers = not is_copied and any(map(is_number, arguments.values()))
+    has_number = not is_copied and any(map(is_number, arguments.values()))
+    in_tool = [f"{tool}:{word}" for word in words]
     named = [f"={names[word]}" for word in words if word in names] or ["="]
-    features = [
-        f"{tool}#{numbers}",
-        f"#{numbers}",
-        *words,
-        *(f"{tool}:{w}" for w in words),
-        *pairs(words),
-        *named,
-    ]
+    features = [f"{tool}#{has_number}", f"#{has_number}", *words, *in_tool, *pairs(words), *named]
     return Sample(command.label(name), words, list(dict.fromkeys(features)))
 
 
@@ -201,37 +199,40 @@ def _named(words: Sequence[str], names: Mapping[str, str]) -> Iterator[list[int]
     return (list(run) for label, run in runs if label)
 
 
-def _meanings(
-    labelled: Sequence[tuple[str, list[str]]], known: Mapping[str, int]
-) -> tuple[dict[str, str], dict[str, str]]:
-    sizes = Counter(label for label, _ in labelled)
-    spellings = {label: spelling(label) for label in sizes}
+def _uses(labelled: Labelled) -> dict[str, Counter[str]]:
+    """By word: in how many sentences it stands with each label."""
     uses: dict[str, Counter[str]] = defaultdict(Counter)
-    unnumbered: dict[str, Counter[str]] = defaultdict(Counter)
     for label, words in labelled:
         for word in dict.fromkeys(words):
             uses[word][label] += 1
-            if NUMBER not in words:
-                unnumbered[word][label] += 1
+    return uses
+
+
+def _names(labelled: Labelled, known: Mapping[str, int]) -> dict[str, str]:
+    sizes = Counter(label for label, _ in labelled)
     names = {}
-    for word, used in uses.items():
+    for word, used in _uses(labelled).items():
         [(label, times)] = used.most_common(1)
-        is_no_accident = (
-            times > max(1, min(known.get(word, 0) / 4, 7)) and (sizes[label] / len(labelled)) ** times < 0.01
-        )
-        if label and times >= 0.85 * used.total() and (is_no_accident or word in (*spellings[label], NUMBER)):
-            names[word] = label
-    if NUMBER not in names:  # Then a number says nothing about the label.
-        unnumbered = uses
-    hints = {
-        word: label
-        for label, words in labelled
-        if label and not any(names.get(word) == label or word in spellings[label] for word in words)
-        for word in words
-        if (uses if word == NUMBER or NUMBER in words else unnumbered)[word].keys() == {label}
-    }
-    for word, used in unnumbered.items():
+        if label and times >= _MOSTLY * used.total():
+            is_frequent = times > max(1, min(known.get(word, 0) / 4, 7))
+            is_no_accident = is_frequent and (sizes[label] / len(labelled)) ** times < 0.01
+            if is_no_accident or word == NUMBER or word in spelling(label):
+                names[word] = label
+    return names
+
+
+def _hints(labelled: Labelled, names: Mapping[str, str], known: Mapping[str, int]) -> dict[str, str]:
+    """Where a number settles the label, as in "turn it up to 50", that says nothing about "up"."""
+    uses = _uses(labelled)
+    unsettled = _uses([each for each in labelled if NUMBER not in each[1]]) if NUMBER in names else uses
+    hints: dict[str, str] = {}
+    for label, words in labelled:
+        own = spelling(label)
+        if label and not any(names.get(word) == label or word in own for word in words):
+            seen = uses if NUMBER in words else unsettled
+            hints |= {word: label for word in words if seen[word].keys() == {label}}
+    for word, used in unsettled.items():
         [(label, times)] = used.most_common(1)
         if label and times >= max(2, 0.75 * used.total(), known.get(word, 0) / 4):
             hints.setdefault(word, label)
-    return names, hints
+    return hints

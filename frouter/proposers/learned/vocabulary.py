@@ -26,14 +26,10 @@ class Reading:
     def is_value(self, at: int) -> bool:
         return self.tokens[at][0] == "<"
 
-    def amounts(self) -> dict[int, str]:
-        """Each number that is not copied, with the word after it, which may be its unit."""
-        spoken = (at for at, word in enumerate(self.sentence.words) if word == NUMBER)
-        return {
-            at: " ".join(["=", *self.words[at : at + 2]])
-            for at in spoken
-            if self.words[at] not in (NUMBER, RARE)
-        }
+    def amount(self, at: int) -> str:
+        """A number that is not copied, with the word after it, which may be its unit. Otherwise empty."""
+        is_amount = self.sentence.words[at] == NUMBER and self.words[at] not in (NUMBER, RARE)
+        return "=" + " ".join(self.words[at : at + 2]) if is_amount else ""
 
     def _takes(self, cue: Cue) -> bool:
         """As a timer takes "ten minutes", and a forecast "tomorrow". Free text takes no cue."""
@@ -53,13 +49,8 @@ class Vocabulary(NamedTuple):
         counts: Counter[str] = Counter()
         for reading in readings:
             tokens, speech = reading.tokens, reading.sentence.speech
-            found = [
-                "",
-                *tokens,
-                *reading.pairs,
-                *reading.amounts().values(),
-                *map(stem, tokens if answers else ()),
-            ]
+            found = ["", *tokens, *reading.pairs, *map(reading.amount, range(len(tokens)))]
+            found += map(stem, tokens if answers else ())  # For an order, "rebooted" is not "reboot".
             found += [f"!{cue.kind}" for cue in reading.cues]
             found += [f"|{mark}" for gap in reading.sentence.gaps for mark in gap.strip()]
             found += [f"?{tokens[0]}"] * (speech.asks and not speech.is_polite)

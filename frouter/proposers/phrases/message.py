@@ -123,7 +123,8 @@ class Message:
         commands = {cue.words.stop for cue in speech.cues if cue.kind == "command"}
         for index, (left, right) in enumerate(pairwise(speech.words), 1):
             gap = self.said[left.end : right.start]
-            if index in joined or "\n" in gap or (gap.strip() and gap not in ".:" and not gap.strip(BLANKS)):
+            is_pause = gap.strip() and not gap.strip(BLANKS) and gap not in ".:"  # Not in "nas.lan".
+            if index in joined or "\n" in gap or is_pause:
                 has_verb = self._language.begins_command(folded, index, speech.language)
                 yield self._at(right.start), has_verb or index in commands
 

@@ -39,11 +39,10 @@ def _spell(parts: list[Part], arguments: Json, turns: Counter[int]) -> Iterator[
             if not values:
                 raise BadArguments
             value = arguments[part.name] = values[(turns[id(part)] - 1) % len(values)]
-            yield (
-                ("on" if value else "off")
-                if isinstance(value, bool)
-                else as_text(value).replace("_", " " if isinstance(part, Listed) else "_")
-            )
+            if isinstance(value, bool):
+                yield "on" if value else "off"
+            else:
+                yield as_text(value).replace("_", " ") if isinstance(part, Listed) else as_text(value)
         else:
             yield part.written
 
