@@ -53,7 +53,7 @@ def test_politeness_is_taken_off_the_ends(said, text):
             (f"to {n}", [UNCLEAR])
             for n in ("twenty and a half", "twenty zero", "nineteen eighty", "ten five")
         ),
-        *((said, [UNCLEAR]) for said in ("auf 1.000", "um halb acht", "一百五", "二十几", "三四")),
+        *((said, [UNCLEAR]) for said in ("to –5", "auf 1.000", "um halb acht", "一百五", "二十几", "三四")),
     ],
 )
 def test_numbers(said, numbers):
@@ -146,7 +146,10 @@ def test_a_cue_names_its_words():
             for said in ("y", "Yes please!", "Ja.", "oui, merci", "Sí", "好的，谢谢", "Make it so")
         ),
         *((said, "yes") for said in ("yes, unlock it", "yes unlock the front door", "hey jarvis, ok")),
-        *((said, "no") for said in ("n", "No thanks.", "nein danke", "不要", "no, cancel that")),
+        *(
+            (said, "no")
+            for said in ("n", "No thanks.", "nein danke", "不要", "no, cancel that", "correct that")
+        ),
         *((said, None) for said in ("yes but", "yes?", "yes, in ten minutes", "yes the back door", "yes no")),
         *(
             (said, None)

@@ -98,6 +98,7 @@ TRAPS = {
     " | lock the lights | turn the router off | set the front door",
     "number": "set the heating to twenty and a half | turn the heating up 2 degrees | set the heating to 90"
     " | set the heating to 20 at 7 | set the heating to 1,000 | turn off 2 lights",
+    "sign": "set the heating to –20 | set the heating to - 20",
     "free text": "add everything to the list | add it to the list | ping pong | ping me | add rice as well",
 }
 

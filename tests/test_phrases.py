@@ -153,7 +153,7 @@ def arguments_for(message, *says):
         (VOLUME, "set volume to sixty-five percent", {"n": 65}),
         *(
             (VOLUME, f"set volume to {n}", None)
-            for n in ("seven thirty", "ten and a half", "7:30", "- 5", "5°")
+            for n in ("seven thirty", "ten and a half", "7:30", "- 5", "–5", "5°")
         ),
         ("volume {n}", "volume 50%", {"n": 50}),
         ("volume {n}", "volume50", {"n": 50}),

@@ -51,7 +51,8 @@ def _expressions(run: list[str], table: Table) -> Iterator[tuple[int, int, int |
 
 
 def _is_digits(folded: str) -> bool:
-    return folded[0] in "+-." or folded[0].isdecimal()
+    """A dash before them may be a minus or a pause, so that number ends up unclear."""
+    return folded[0] in "+-.–—" or folded[0].isdecimal()
 
 
 def _value(terms: list[str], table: Table) -> int | float | None:

@@ -17,7 +17,7 @@ _CLOSING_QUOTES = "\"'”’」"
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3041-\u312f\u3400-\u9fff\uff66-\uff9f"
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _ACCENT = "[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0dff]"
-_DIGITS = r"(?:(?<![a-zA-Z\d])[-+−－]?\.?)?\d+(?:[.,:/．]\d+)*[²³¹¼-¾⁰-⁹⅐-⅞]*"
+_DIGITS = r"(?:(?<![a-zA-Z\d])[-+−－–—]?\.?)?\d+(?:[.,:/．]\d+)*[²³¹¼-¾⁰-⁹⅐-⅞]*"
 _WORD = re.compile(
     rf"(?<!\.){_DIGITS}|\d+|(?:{_LETTER}+{_ACCENT}*)+|[%％°℃℉$€£¥]|[{_UNSPACED}][\u3099\u309aﾞﾟ]?"
 )

@@ -111,7 +111,8 @@ class Account:
         reading = self._reading
         if reading.sentence.words[at] == NUMBER and reading.words[at] != RARE:
             is_placed = self._is_own_pair[at] and self._is_own_pair[at + 1]
-            return None if is_placed and not self._has_new_unit(at) else Flaw.NUMBER
+            may_be_negative = reading.sentence.gaps[at].endswith(("- ", "– "))
+            return Flaw.NUMBER if not is_placed or may_be_negative or self._has_new_unit(at) else None
         if reading.is_value(at):  # The "do" of "to-do" names a list, but not that of "what do I have".
             is_stray = at in self._common and reading.words[at] not in self._spellings[reading.tokens[at]]
             return Flaw.MISPLACED if is_stray and not self._fits_between(at) else None
