@@ -148,7 +148,15 @@ def test_a_cue_names_its_words():
         *((said, "yes") for said in ("yes, unlock it", "yes unlock the front door", "hey jarvis, ok")),
         *(
             (said, "no")
-            for said in ("n", "No thanks.", "nein danke", "不要", "no, cancel that", "correct that")
+            for said in (
+                "n",
+                "No thanks.",
+                "nein danke",
+                "不要",
+                "no, cancel that",
+                "correct that",
+                "can you confirm that",
+            )
         ),
         *((said, None) for said in ("yes but", "yes?", "yes, in ten minutes", "yes the back door", "yes no")),
         *(
