@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 import sys
-from itertools import product
+from itertools import product, repeat
 
 import pytest
 from fake_model import error, hang
@@ -75,7 +75,9 @@ def test_a_taught_box_understands_new_wordings_with_no_model(school, upstream):
     printed, prompts = teach(school)
     assert len(prompts) == PER_TOOL + len(TALK) and f"{15 * len(prompts)} tokens" in printed
     assert re.search(r"lamp: [1-9]\d* of \d+ right, 0 wrong", printed)
-    assert all(seen.body.keys() == {"model", "messages"} for seen in upstream.requests)
+    assert all(
+        seen.body.keys() == {"model", "messages", "stream", "stream_options"} for seen in upstream.requests
+    )
     assert school.runs == [] and "frouterd teach" not in school.cli("check", "--offline").stdout
 
     said = "quickly switch off my lamp"
@@ -168,6 +170,14 @@ def test_a_useless_answer_is_asked_for_again_and_then_left_for_the_next_run(scho
     ran = school.cli("teach")
     assert ran.returncode == 1 and "1 request brought no usable example" in ran.stderr
     assert len(teach(school)[1]) == 1
+
+
+def test_a_teacher_that_repeats_itself_without_end_is_cut_off(school, upstream):
+    line = json.dumps({"say": "light it up", "arguments": {"state": "on"}}) + "\n"
+    event = f"data: {json.dumps({'choices': [{'delta': {'content': line}}]})}\n\n".encode()
+    upstream.script(lambda wire: wire.send_stream(repeat(event)))
+    teach(school)
+    assert [each["say"] for each in lines(school)].count("light it up") == 1
 
 
 def test_a_fallback_takes_over_and_a_rate_limit_is_waited_out(school, upstream):

@@ -15,7 +15,7 @@ from frouter.cli.output import counted, show, show_json
 from frouter.cli.teach_file import ExamplesFile
 from frouter.config import Config, Model
 from frouter.config.userfiles import ConfigError
-from frouter.models.client import ModelClient, ModelError
+from frouter.models.client import ModelClient, ModelError, Offer
 from frouter.net.watch import Watch
 from frouter.proposers.model.asking import RoutingModel
 from frouter.proposers.model.health import WARM_UP_LIMIT_S
@@ -210,7 +210,9 @@ def _try_upstream(model: Model) -> Finding:
     started = time.monotonic()
     try:
         with local.waiting_for(model.model):
-            ModelClient(model).answer("Say OK.", _UPSTREAM_LIMIT_S)
+            ModelClient(model).complete(
+                [{"role": "user", "content": "Say OK."}], Offer(), {}, Watch(_UPSTREAM_LIMIT_S)
+            )
     except ModelError as error:
         return Finding("FAILED", "upstream", f"{model.model}: {error}; {_remedy(error)}")
     return Finding("ok", "upstream", f"{model.model} answered in {time.monotonic() - started:.1f} s")

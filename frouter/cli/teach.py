@@ -12,8 +12,10 @@ from frouter.cli.output import Failure, counted, show, to_stderr
 from frouter.cli.teach_file import ExamplesFile, Lesson, lesson_of, teachable, version_of
 from frouter.cli.teach_lessons import COMMANDS, NEAR_MISSES, SENTENCES, TALK, lines_in, prompt_for
 from frouter.config import Config
-from frouter.models.answers import Usage
-from frouter.models.client import ModelClient, ModelError
+from frouter.models.answers import Usage, without_thinking
+from frouter.models.client import ModelClient, ModelError, Offer
+from frouter.models.deltas import Assembly
+from frouter.net.watch import Watch
 from frouter.proposers.learned.examples import Example, misfit
 from frouter.proposers.learned.learning import learn
 from frouter.proposers.learned.matcher import View
@@ -22,6 +24,8 @@ from frouter.tools.tool import Tool
 
 _PAUSES_S = (2, 10, 60)  # After a refusal that may pass, such as a rate limit.
 _TRIES = 2  # For an answer with a usable line.
+_LONGEST_ANSWER_CHARS = 16_000
+_COUNTED = {"stream_options": {"include_usage": True}}
 _HELD_OUT = 5  # One line in so many.
 _CONFUSED_FROM = 2
 
@@ -101,11 +105,12 @@ class Teacher:
         return []
 
     def _ask(self, prompt: str) -> str:
+        messages = [{"role": "user", "content": prompt}]
         for pause_s in (*_PAUSES_S, 0):
             may_pass = False
             for name, client in list(self._clients):
                 try:
-                    answer = client.answer(prompt, self._limit_s)
+                    answer = client.complete(messages, Offer(), _COUNTED, Watch(self._limit_s), _is_enough)
                 except ModelError as error:
                     to_stderr(f"{name}: {error}")
                     self._clients.append(self._clients.pop(0))  # The next request need not wait for it.
@@ -117,6 +122,12 @@ class Teacher:
                 break
             time.sleep(pause_s)
         raise Failure("no upstream answers; `frouterd check` tells more, and `teach` will go on from here")
+
+
+def _is_enough(answer: Assembly) -> bool:
+    """A weak model may repeat itself until its context is full."""
+    text = without_thinking(answer.text)
+    return text.count('"say"') > 2 * SENTENCES or len(text) > _LONGEST_ANSWER_CHARS
 
 
 def retire_near_misses(file: ExamplesFile, tools: Mapping[str, Tool]) -> list[str]:

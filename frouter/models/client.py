@@ -96,9 +96,6 @@ class ModelClient:
         except ValueError as error:
             raise ModelError(f"the answer is not a chat completion ({error})", status=200) from None
 
-    def answer(self, prompt: str, limit_s: float) -> Completion:
-        return self.complete([{"role": "user", "content": prompt}], Offer(), {}, Watch(limit_s))
-
     def close(self) -> None:
         self._transport.close()
 
