@@ -46,6 +46,25 @@ def test_a_command_runs_and_a_question_leaves_with_no_routing_call(home):
     assert (home.routing.requests, len(home.upstream.requests)) == ([], 1)
 
 
+@pytest.mark.parametrize(
+    ("script", "say", "reply", "model_calls"),
+    [
+        ("true", "Please switch off the hallway light.", "Done: light (on: false, room: hallway).", 0),
+        ("echo", "mach bitte das Licht aus", "Erledigt: light (on: false).", 0),
+        ("echo 3 lamps", "Please switch off the hallway light.", "Three lamps are off.", 1),
+    ],
+)
+def test_a_model_words_the_reply_only_when_the_script_printed_something(
+    home, script, say, reply, model_calls
+):
+    light = next(tool for tool in taught.TOOLS if tool["name"] == "light")
+    phrase = {"say": "mach bitte das Licht aus", "arguments": {"on": False}}
+    home.tool("light", script, parameters=light["parameters"], phrases=[phrase])
+    home.routing.default = "Three lamps are off."
+    assert text_of(home.start(second_opinion=None).chat(say)) == reply
+    assert (len(home.routing.requests), home.upstream.requests) == (model_calls, [])
+
+
 def test_a_trap_is_passed_on_and_the_upstream_hears_that_nothing_ran(home):
     assert route(home.start(routing=None), "reboot the router tonight") == "upstream"
     assert home.runs == [] and "not_run" in home.upstream.requests[0].raw.decode()

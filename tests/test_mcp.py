@@ -397,7 +397,8 @@ def test_a_result_that_holds_an_error_is_a_failure(error, ok):
     body = {"log": "x" * MAX_OUTPUT_BYTES, "success": ok, "error": error}
     as_text = {"content": [{"type": "text", "text": json.dumps(body)}]}
     for result in (as_text, {"structuredContent": body}, {**as_text, "structuredContent": {"result": body}}):
-        assert translation.read_result(result)[1:] == (ok, False)
+        read = translation.read_result(result)
+        assert (read.ok, read.in_doubt) == (ok, False)
 
 
 def test_a_long_error_stays_json_within_the_cap():

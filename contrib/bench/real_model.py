@@ -10,11 +10,11 @@ import json
 import shutil
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
 import checkout  # noqa: F401
-from harness import ROUTE
 from lab import Lab, until_ready
 from plain import Plain
 from report import Report, hardware
@@ -53,8 +53,8 @@ class Bench(Lab):
         ]
 
     @contextlib.contextmanager
-    def frouter(self, parts):
-        box, options = self.box(self.functions), self.options
+    def frouter(self, parts, **tool_keys):
+        box, options = self.box([function | tool_keys for function in self.functions]), self.options
         if "examples" in parts:
             shutil.copy(options.folder / "examples.jsonl", box.home)
         box.configure(
@@ -102,22 +102,23 @@ def decisions(bench, setups):
 
 def timed(action, say):
     started = time.perf_counter()
-    return action(say), time.perf_counter() - started
+    action(say)
+    return 1000 * (time.perf_counter() - started)
 
 
 def speed(bench):
     """frouter gets every command. The plain flow takes seconds for each, and gets a spread of them."""
     options, commands = bench.options, [case.say for case in bench.cases if case.calls]
-    with bench.frouter({"examples", "model"}) as box:
-        ours = [timed(lambda say: box.chat(say, timeout=600).headers.get(ROUTE), say) for say in commands]
+    flows = {}
+    for title, keys in ("scripts print nothing", {"script": "true"}), ("the model words each result", {}):
+        with bench.frouter({"examples", "model"}, **keys) as box:
+            flows[f"frouter: {title}"] = [timed(partial(box.chat, timeout=600), say) for say in commands]
     plain = Plain(
         options.url, options.model, bench.functions, box.home / f"scripts/{next(iter(bench.tools))}.sh"
     )
     plain.warm_up()
-    theirs = [timed(plain.handle, say) for say in commands[:: max(1, len(commands) // options.plain)]]
-    print("Routes:", dict(Counter(route for route, _ in ours)))
-    for flow, answers in (("frouter, with examples", ours), ("plain", theirs)):
-        times = [1000 * seconds for _, seconds in answers]
+    flows["plain"] = [timed(plain.handle, say) for say in commands[:: max(1, len(commands) // options.plain)]]
+    for flow, times in flows.items():
         yield {"Flow": flow, "Commands": len(times), "Median ms": median(times), "Mean ms": mean(times)}
 
 

@@ -11,7 +11,7 @@ from frouter.models.answers import Call, Completion, Usage
 from frouter.net.watch import never
 from frouter.proposers.learned.matcher import Matcher, View
 from frouter.text import Json
-from frouter.tools.replies import reply_for
+from frouter.tools.replies import in_words, reply_for
 from frouter.tools.tool import Tool
 
 _LEANINGS = ("near-miss", "doubtful", "bad-generation", "dropped")
@@ -202,5 +202,8 @@ class ExactProposer(Proposer):
                 "failed", task.text, tool=call.name.replace("_", " "), reason=result.reason
             )
             return Ending("tool-failed", told)
-        reply = task.templated_reply()
+        reply, outcomes = task.templated_reply(), task.transcript.outcomes
+        if not reply and all(done.result.is_silent for done in outcomes):
+            calls = (in_words(task.all_tools[call.name], call.arguments or {}) for call, _, _ in outcomes)
+            reply = " ".join(task.language.say("done", task.text, call=call) for call in calls)
         return Ending(self.route, reply, complete=True) if reply else Doubt("no-reply")

@@ -142,7 +142,7 @@ def _finish(process: subprocess.Popen[bytes], job: bytes, limit_s: float, stop: 
                 end_group(process)
     output = _text(stdout)
     if code == 0 or (code is not None and reports_error(output)):
-        return Result(output or '{"result":"ok"}', ok=not reports_error(output))
+        return Result(output or '{"result":"ok"}', ok=not reports_error(output), is_silent=not output)
     streams = {"output": output, "stderr": _text(stderr)}
     details: Json = {name: clip(text, _DETAIL_CHARS) for name, text in streams.items() if text}
     if code is None and stop.is_set():

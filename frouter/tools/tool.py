@@ -29,6 +29,8 @@ class Result(NamedTuple):
     ok: bool = True
     in_doubt: bool = False
     """It failed in a way that leaves open whether the action happened, so it must not be sent again."""
+    is_silent: bool = False
+    """The script printed nothing, so there is nothing for a model to put into words."""
 
     @classmethod
     def failure(cls, message: str, *, in_doubt: bool = False, **details: Any) -> "Result":
