@@ -30,6 +30,7 @@ SETUPS = {
     "model": ("The model alone", {"model"}),
     "all": ("Examples, the model and the scripted upstream", {"examples", "model", "upstream"}),
 }
+SCRIPTS = {"scripts print nothing": "true", "the model words each result": """echo '{"result":"ok"}'"""}
 
 
 class Bench(Lab):
@@ -53,8 +54,9 @@ class Bench(Lab):
         ]
 
     @contextlib.contextmanager
-    def frouter(self, parts, **tool_keys):
-        box, options = self.box([function | tool_keys for function in self.functions]), self.options
+    def frouter(self, parts, script="true"):
+        options = self.options
+        box = self.box([function | {"script": script} for function in self.functions])
         if "examples" in parts:
             shutil.copy(options.folder / "examples.jsonl", box.home)
         box.configure(
@@ -110,8 +112,8 @@ def speed(bench):
     """frouter gets every command. The plain flow takes seconds for each, and gets a spread of them."""
     options, commands = bench.options, [case.say for case in bench.cases if case.calls]
     flows = {}
-    for title, keys in ("scripts print nothing", {"script": "true"}), ("the model words each result", {}):
-        with bench.frouter({"examples", "model"}, **keys) as box:
+    for title, script in SCRIPTS.items():
+        with bench.frouter({"examples", "model"}, script) as box:
             flows[f"frouter: {title}"] = [timed(partial(box.chat, timeout=600), say) for say in commands]
     plain = Plain(
         options.url, options.model, bench.functions, box.home / f"scripts/{next(iter(bench.tools))}.sh"
