@@ -46,23 +46,36 @@ def test_a_command_runs_and_a_question_leaves_with_no_routing_call(home):
     assert (home.routing.requests, len(home.upstream.requests)) == ([], 1)
 
 
+HALL_OFF, WORDED = "Please switch off the hallway light.", "Worded by the model."
+
+
 @pytest.mark.parametrize(
-    ("script", "say", "reply", "model_calls"),
+    ("script", "keys", "say", "reply"),
     [
-        ("true", "Please switch off the hallway light.", "Done: light (on: false, room: hallway).", 0),
-        ("echo", "mach bitte das Licht aus", "Erledigt: light (on: false).", 0),
-        ("echo 3 lamps", "Please switch off the hallway light.", "Three lamps are off.", 1),
+        ("true", {}, HALL_OFF, "Done: light (on: false, room: hallway)."),
+        ("true", {}, "Can you switch off the hallway light?", "Done: light (on: false, room: hallway)."),
+        ("echo", {}, "mach bitte das Licht aus", "Erledigt: light (on: false)."),
+        ("true", {"private": True}, HALL_OFF, "Done: light."),
+        ("true", {"reply": "Dark."}, HALL_OFF, "Dark."),
+        ("true", {"reply": "It says {result}."}, HALL_OFF, WORDED),
+        ("true", {}, "Is it dark?", WORDED),
+        ("echo 3 lamps", {}, HALL_OFF, WORDED),
     ],
 )
-def test_a_model_words_the_reply_only_when_the_script_printed_something(
-    home, script, say, reply, model_calls
-):
+def test_an_order_whose_script_prints_nothing_needs_no_model(home, script, keys, say, reply):
     light = next(tool for tool in taught.TOOLS if tool["name"] == "light")
-    phrase = {"say": "mach bitte das Licht aus", "arguments": {"on": False}}
-    home.tool("light", script, parameters=light["parameters"], phrases=[phrase])
-    home.routing.default = "Three lamps are off."
+    phrases = [{"say": s, "arguments": {"on": False}} for s in ("mach bitte das Licht aus", "is it dark?")]
+    home.tool("light", script, parameters=light["parameters"], phrases=phrases, **keys)
+    home.routing.default = WORDED
     assert text_of(home.start(second_opinion=None).chat(say)) == reply
-    assert (len(home.routing.requests), home.upstream.requests) == (model_calls, [])
+    assert (len(home.runs), len(home.routing.requests), home.upstream.requests) == (1, reply == WORDED, [])
+
+
+def test_each_call_of_a_line_keeps_its_own_reply(box):
+    box.tool("backup", "true", reply="The backup has started.")
+    box.tool("beep", "true")
+    box.examples(("good night", ("backup", {}), ("beep", {})))
+    assert text_of(box.start().chat("good night")) == "The backup has started. Done: beep."
 
 
 def test_a_trap_is_passed_on_and_the_upstream_hears_that_nothing_ran(home):

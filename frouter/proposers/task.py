@@ -113,6 +113,10 @@ class Task:
         return self.answers_a_question or bool(self.context and self.speech.has("reference"))
 
     @property
+    def _is_question(self) -> bool:
+        return self.speech.has("question") or (self.speech.asks and not self.speech.is_polite)
+
+    @property
     def asks_about_tools(self) -> bool:
         return self.speech.has("abilities")
 
@@ -156,11 +160,15 @@ class Task:
         succeeded = [done for done in self.transcript.outcomes if done.result.ok]
         if self.has_open_failure() or any(done.call.name not in self.tools for done in succeeded):
             return None
-        replies = [
-            reply_for(self.tools[o.call.name], o.call.arguments or {}, o.result, self.language)
-            for o in succeeded
-        ]
+        replies = [self._reply_to(done) for done in succeeded]
         return " ".join(filter(None, replies)) if replies and all(replies) else None
+
+    def _reply_to(self, done: Outcome) -> str | None:
+        tool, arguments = self.tools[done.call.name], done.call.arguments or {}
+        if self.is_exact and done.result.is_silent and not (tool.reply or self._is_question):
+            call = in_words(tool, {} if tool.private else arguments)  # The answer may be read aloud.
+            return self.language.say("done", self.text, call=call)
+        return reply_for(tool, arguments, done.result, self.language)
 
 
 class Proposer:
@@ -202,8 +210,5 @@ class ExactProposer(Proposer):
                 "failed", task.text, tool=call.name.replace("_", " "), reason=result.reason
             )
             return Ending("tool-failed", told)
-        reply, outcomes = task.templated_reply(), task.transcript.outcomes
-        if not reply and all(done.result.is_silent for done in outcomes):
-            calls = (in_words(task.all_tools[call.name], call.arguments or {}) for call, _, _ in outcomes)
-            reply = " ".join(task.language.say("done", task.text, call=call) for call in calls)
+        reply = task.templated_reply()
         return Ending(self.route, reply, complete=True) if reply else Doubt("no-reply")

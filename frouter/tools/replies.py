@@ -112,6 +112,8 @@ def _fill(template: str, tool: Tool, values: Json, language: Wording) -> str | N
 
 
 def _output(result: Result) -> Any:
+    if result.is_silent:
+        return None
     parsed, text = parse_or_none(result.text), result.text.strip()
     if isinstance(parsed, dict | list | str):
         return parsed
