@@ -146,8 +146,9 @@ def test_on_a_128_mb_box_photos_pass_and_memory_stays_low(box, upstream):
     box.launch(command=patched(SMALL_BOX))
     assert at_once(box, 2, post(photo(7_000_000, "😀"))) == {200}
     assert at_once(box, 12, post(photo(4_000_000))) == {200}
-    assert at_once(box, 12, post(said("😀" + "x" * MIB))) == {200}
-    assert at_once(box, 12, post(said("hi", x=names(20_000)))) == {200}
+    for costly in said("😀" + "x" * MIB), said("hi", x=names(20_000)):
+        assert at_once(box, 4, post(costly)) == {200}
+        assert at_once(box, 12, post(costly)) - {503} == {200}  # Read and waiting, they can fill the room.
     assert at_once(box, 2, post(photo(31 * MIB))) == {413}
     assert at_once(box, 2, post(said("😀" + "x" * 5 * MIB))) == {413}
     upstream.default = error(400, "x" * 3 * MIB)

@@ -62,13 +62,14 @@ HALL_OFF, WORDED = "Please switch off the hallway light.", "Worded by the model.
         ("echo 3 lamps", {}, HALL_OFF, WORDED),
     ],
 )
-def test_an_order_whose_script_prints_nothing_needs_no_model(home, script, keys, say, reply):
+def test_an_order_whose_script_prints_nothing_needs_no_model(box, script, keys, say, reply):
     light = next(tool for tool in taught.TOOLS if tool["name"] == "light")
+    box.examples(("switch off the hallway light", ("light", {"on": False, "room": "hallway"})))
     phrases = [{"say": s, "arguments": {"on": False}} for s in ("mach bitte das Licht aus", "is it dark?")]
-    home.tool("light", script, parameters=light["parameters"], phrases=phrases, **keys)
-    home.routing.default = WORDED
-    assert text_of(home.start(second_opinion=None).chat(say)) == reply
-    assert (len(home.runs), len(home.routing.requests), home.upstream.requests) == (1, reply == WORDED, [])
+    box.tool("light", script, parameters=light["parameters"], phrases=phrases, **keys)
+    box.routing.default = WORDED
+    assert text_of(box.start(second_opinion=None).chat(say)) == reply
+    assert (len(box.runs), len(box.routing.requests), box.upstream.requests) == (1, reply == WORDED, [])
 
 
 def test_each_call_of_a_line_keeps_its_own_reply(box):
