@@ -32,7 +32,7 @@ def children_cpu_s():
 def compare(jobs, rounds, batch_s):
     """A `Cost` for each job, by name."""
     batches = {name: [] for name in jobs}
-    for job in jobs.values() if batch_s else ():
+    for job in jobs.values():
         job.act()  # To warm up.
     for number in range(rounds):
         for name in list(jobs)[:: -1 if number % 2 else 1]:

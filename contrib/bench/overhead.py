@@ -34,7 +34,7 @@ class Contest(Lab):
         unspoken = [tool | {"phrases": []} for tool in tools]  # Phrases would count as examples.
         self.boxes = {name: self.box(unspoken) for name in (BARE, BAREST, UNTAUGHT)}
         self.boxes[TAUGHT] = self.box(tools)
-        self.boxes[TAUGHT].examples(*workloads.examples(TOOLS, EXAMPLES // 2 if quick else EXAMPLES))
+        self.boxes[TAUGHT].examples(*workloads.examples(TOOLS, EXAMPLES))
         for name, box in self.boxes.items():
             box.configure(second_opinion=None, **{"routing": None} if name == BAREST else {})
 
