@@ -1,11 +1,11 @@
 """One reading of a message: its words, its numbers, and what may keep it from being a plain command."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from frouter.language.numbers import with_numbers
-from frouter.language.table import Table, lexicon
+from frouter.language.table import Lexicon, Table
 from frouter.language.words import BLANKS, MAX_COMMAND_CHARS, QUESTION_MARKS, UNSPACED, Word, asks, split
 
 CODES = ("en", "zh", "de", "fr", "es")
@@ -43,13 +43,12 @@ class Speech(NamedTuple):
 class Language:
     """All the tables, and the owner's own words. It never changes, so threads may share it."""
 
-    def __init__(self, ignore_words: Iterable[str] = (), yes_words: Iterable[str] = ()) -> None:
+    def __init__(self, ignore_words: Sequence[str] = (), yes_words: Sequence[str] = ()) -> None:
         self._tables = {code: Table(code) for code in CODES}
-        self.units = lexicon(self._tables.values(), "percent", "degrees")
-        self._manners = lexicon(self._tables.values(), *_OPENERS, "closing", "yes", "no", "filler")
-        for said, section in [(ignore_words, "greeting"), (ignore_words, "closing"), (yes_words, "yes")]:
-            for words in filter(None, map(_folded, said)):
-                self._manners.add(words, section)
+        self.units = Lexicon(self._entries("percent", "degrees"))
+        given = {"greeting": ignore_words, "closing": ignore_words, "yes": yes_words}
+        own = [(words, kind) for kind, said in given.items() for words in map(_folded, said) if words]
+        self._manners = Lexicon([*self._entries(*_OPENERS, "closing", "yes", "no", "filler"), *own])
 
     def read(self, text: str, *, trim: bool = True) -> Speech:
         words = split(text)
@@ -113,6 +112,9 @@ class Language:
         """One of frouter's own sentences, in the language of the message `like`."""
         like = like[:MAX_COMMAND_CHARS]
         return self._tables_of(like, split(like))[0].sentences[key].format_map(values)
+
+    def _entries(self, *sections: str) -> list[tuple[list[str], str]]:
+        return [entry for table in self._tables.values() for entry in table.entries(*sections)]
 
     def _is_plain(self, answer: str, text: str, echo: str) -> bool:
         if len(text) > MAX_COMMAND_CHARS or any(mark in text for mark in QUESTION_MARKS + "¿"):

@@ -3,7 +3,8 @@
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from functools import cached_property
+from itertools import accumulate, product
 
 from frouter.language.words import UNSPACED
 
@@ -16,18 +17,20 @@ _WORD = re.compile("[\u2e80-\u9fff]|[^\\s'\\-\u2e80-\u9fff]+")
 class Lexicon:
     """Entries of one or more words, each with its meanings."""
 
-    def __init__(self) -> None:
+    def __init__(self, entries: Iterable[tuple[Sequence[str], str]]) -> None:
         self.meanings: dict[str, tuple[str, ...]] = {}
         """The beginning of a longer entry is here too, with none."""
-        self.words: set[str] = set()
+        shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for words, meaning in entries:
+            *beginnings, entry = accumulate(words, "{} {}".format)
+            for beginning in beginnings:
+                self.meanings.setdefault(beginning, ())
+            meanings = (*self.meanings.get(entry, ()), meaning)
+            self.meanings[entry] = shared.setdefault(meanings, meanings)
 
-    def add(self, words: Sequence[str], meaning: str) -> None:
-        entry = ""
-        for word in words:
-            entry = f"{entry} {word}" if entry else word
-            self.meanings.setdefault(entry, ())
-        self.meanings[entry] += (meaning,)
-        self.words.update(words)
+    @cached_property
+    def words(self) -> set[str]:
+        return {word for entry in self.meanings for word in entry.split(" ")}
 
     def longest(self, words: Sequence[str], first: int) -> tuple[int, tuple[str, ...]]:
         """Where the longest entry that begins at `first` stops, and its meanings."""
@@ -53,44 +56,36 @@ class Lexicon:
 
 class Table:
     def __init__(self, code: str) -> None:
-        _, *parts = _HEADING.split(
-            (pkgutil.get_data("frouter.language", f"tables/{code}.txt") or b"").decode()
-        )
+        text = (pkgutil.get_data("frouter.language", f"tables/{code}.txt") or b"").decode()
+        _, *parts = _HEADING.split(text)
         self._sections = dict(zip(parts[::2], parts[1::2], strict=True))
         self.code = code
         self.sentences = dict(line.split(" = ") for line in self._lines("sentences"))
         self.letters = "".join(self._lines("letters"))
-        self.cues = lexicon([self], *CUES, "plain")
-        self.questions = lexicon([self], "question", "unasked")
-        self.verbs = lexicon([self], "verb")
-        self.numbers = lexicon([self], "link", "point", "minus", "vague", "wordy")
-        for section, mark in (("number", ""), ("multiplier", "*")):
-            for *words, value in self.entries(section):
-                self.numbers.add(words, mark + value)
+        self.cues = Lexicon(self.entries(*CUES, "plain"))
+        self.questions = Lexicon(self.entries("question", "unasked"))
+        self.verbs = Lexicon(self.entries("verb"))
+        valued = self.entries("number", "multiplier")
+        values = ((words, "*" * (section == "multiplier") + value) for (*words, value), section in valued)
+        self.numbers = Lexicon([*self.entries("link", "point", "minus", "vague", "wordy"), *values])
+        self.common = self._words("common", "filler", "verb")
+        self.decisive = self._words("decisive", "verb")
+        self.idle = self._words("idle")
+        self.telling = self._words("telling")
         known = [*self.cues.meanings, *self.verbs.meanings, *self.numbers.meanings]
-        self.vocabulary = {word for word in known if word.isalpha()}
-        self.common = lexicon([self], "common", "filler", "verb").words
-        self.decisive = lexicon([self], "decisive", "verb").words
-        self.idle = lexicon([self], "idle").words
-        self.telling = lexicon([self], "telling").words
-        for section in ("common", "topic", "filler", "greeting", "opening", "closing"):
-            self.vocabulary.update(*self.entries(section))
+        self.vocabulary = self._words("common", "topic", "filler", "greeting", "opening", "closing")
+        self.vocabulary.update(word for word in known if word.isalpha())
         self.is_unspaced = UNSPACED.search(self.sentences["cancelled"]) is not None
 
-    def entries(self, section: str) -> Iterator[list[str]]:
-        for entry in ",".join(self._lines(section)).casefold().split(","):
-            for choice in product(*(word.split("|") for word in entry.split())):
-                if choice:
-                    yield _WORD.findall(" ".join(choice))
+    def entries(self, *sections: str) -> Iterator[tuple[list[str], str]]:
+        """The words of each, and its section's name."""
+        for section in sections:
+            for entry in ",".join(self._lines(section)).casefold().split(","):
+                for choice in filter(None, product(*(word.split("|") for word in entry.split()))):
+                    yield _WORD.findall(" ".join(choice)), section
+
+    def _words(self, *sections: str) -> set[str]:
+        return {word for words, _ in self.entries(*sections) for word in words}
 
     def _lines(self, section: str) -> list[str]:
         return [line for line in self._sections.get(section, "").splitlines() if line and line[0] != ";"]
-
-
-def lexicon(tables: Iterable[Table], *sections: str) -> Lexicon:
-    """Each entry means its section's name."""
-    merged = Lexicon()
-    for table, section in product(tables, sections):
-        for words in table.entries(section):
-            merged.add(words, section)
-    return merged

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from frouter.config import Config, Model
+from frouter.config.keys import Keys
 from frouter.models.answers import as_list, content_text
 from frouter.models.endpoint import complaint_in, connect, url_of
 from frouter.net import sse
-from frouter.net.adapter import PIECE_BYTES
 from frouter.net.transport import Response, TransportError, read_all
-from frouter.net.watch import Watch
+from frouter.net.watch import PIECE_BYTES, Watch
 from frouter.text import Json, dig, parse_or_none
 
 # Everything else describes one hop, or the caller, and stays behind.
@@ -26,6 +26,7 @@ _RESPONSE_HEADERS = re.compile(
     re.IGNORECASE,
 )
 _SHORT_BYTES = 16 * 1024
+_SEARCHED_BYTES = 8 * 1024
 _LONGEST_PIECE_BYTES = 256 * 1024
 _WHOLE_EVENT = re.compile(rb"^data:.*\n", re.MULTILINE)
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
@@ -63,9 +64,9 @@ class Relayed:
         self.headers = {
             name: value for name, value in response.headers.items() if _RESPONSE_HEADERS.fullmatch(name)
         }
-        self.has_ended = False
-        """Like `complaint`, it tells of the pieces that have been passed on."""
         self.complaint: str | None = None
+        """Like `has_ended`, it tells of the pieces that have been passed on."""
+        self._has_ended, self._unsearched = False, bytearray()
         self._watch = watch
         self._dialect = dialect
         self._rest = response.chunks()
@@ -73,21 +74,29 @@ class Relayed:
         if self.status == 200 and not self.first:
             raise TransportError("the answer is empty")
 
-    def pieces(self, hold: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
+    def pieces(self, keys: Keys, hold: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
         """Raises `TransportError` when the answer is cut, even by a clean close. `hold` hears each size."""
         try:
             for piece in self._whole_pieces(hold):
-                yield piece
-                self.complaint = self.complaint or complaint_within(piece, self.is_event_stream)
-                if self.is_event_stream and not self.has_ended:
-                    self.has_ended = bool(self.complaint) or any(
-                        e.search(piece) for e in self._dialect.endings
-                    )
+                if self._dialect.may_be_an_error(piece):
+                    yield keys.redact_bytes(piece)
+                    self.complaint = self.complaint or complaint_within(piece, self.is_event_stream)
+                else:
+                    yield piece
+                self._unsearched += piece
+                if len(self._unsearched) > _SEARCHED_BYTES:
+                    self.has_ended()
         except TransportError:
-            if not self.has_ended:
+            if not self.has_ended():
                 raise
-        if self.is_event_stream and not self.has_ended:
+        if self.is_event_stream and not self.has_ended():
             raise TransportError("the stream ended before the answer did")
+
+    def has_ended(self) -> bool:
+        """Whether a stream's last event has come. Searching each event for that costs a tenth more CPU."""
+        self._has_ended |= any(ending.search(self._unsearched) for ending in self._dialect.endings)
+        self._unsearched.clear()
+        return self.is_event_stream and (self._has_ended or bool(self.complaint))
 
     def arrivals(self) -> Iterator[bytes]:
         """The body as it comes, unread."""
@@ -115,7 +124,7 @@ class Relayed:
                 held = held[end:]
             if self.is_event_stream:
                 self._watch.renew()
-        if held and (not self.is_event_stream or self.has_ended or _is_whole_event(held)):
+        if held and (not self.is_event_stream or self.has_ended() or _is_whole_event(held)):
             yield held
 
     def is_short_and_suspect(self) -> bool:

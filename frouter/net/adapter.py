@@ -1,7 +1,6 @@
 """requests' adapter, with its sockets under a `Watch`. Only this file leans on the libraries' insides."""
 
 import http.client
-import io
 import socket
 import threading
 from collections.abc import Iterable, Iterator
@@ -11,14 +10,15 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util.ssl_ import create_urllib3_context
 
-from frouter.net.watch import Watch, WatchedReader
+from frouter.net.watch import PIECE_BYTES, Watch, WatchedReader
 
 POOL_SIZE = 64
-PIECE_BYTES = 16 * 1024
 _FRAMING_BYTES = 32  # More than lies between the contents of two chunks.
 
 
 class Answer(http.client.HTTPResponse):
+    fp: Any
+
     def begin(self) -> None:
         """http.client skips only 100. After a 103, the real answer would go to the connection's next user."""
         super().begin()
@@ -29,7 +29,8 @@ class Answer(http.client.HTTPResponse):
     def read_arrived(self) -> bytes:
         """All the chunks that came together. Relayed singly, a burst of 500 events costs 40% more CPU."""
         pieces = [self.read1(PIECE_BYTES)]  # urllib3 has no `read1` before 2.2.
-        while pieces[-1] and self.chunked and self.fp.raw.tell() - self.fp.tell() > _FRAMING_BYTES:
+        has_company = pieces[0] and self.chunked and self.fp.raw.latest_size > len(pieces[0]) + _FRAMING_BYTES
+        while has_company and pieces[-1] and self.fp.raw.tell() - self.fp.tell() > _FRAMING_BYTES:
             pieces.append(self.read1(PIECE_BYTES))
         return b"".join(pieces)
 
@@ -70,12 +71,12 @@ class _Connection(HTTPConnection):
             unsent = unsent[self._exchange.watch.transfer(self.sock, self.sock.send, unsent) :]
         return None
 
-    def response_class(self, sock: socket.socket, *args: Any, **options: Any) -> Answer:  # type: ignore[override]
-        response = Answer(sock, *args, **options)
-        if self._exchange:
-            response.fp = io.BufferedReader(WatchedReader(sock, self._exchange.watch))
-            self._exchange.answer, self._exchange = response, None
-        return response
+    def response_class(self, sock: Any, *args: Any, **options: Any) -> Answer:  # type: ignore[override]
+        exchange, self._exchange = self._exchange, None
+        if exchange is None:
+            return Answer(sock, *args, **options)
+        exchange.answer = Answer(WatchedReader(sock, exchange.watch), *args, **options)
+        return exchange.answer
 
 
 class _TlsConnection(_Connection, HTTPSConnection):

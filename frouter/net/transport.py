@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import requests
 import urllib3
-from requests.structures import CaseInsensitiveDict
 
-from frouter.net.adapter import PIECE_BYTES, Exchange, WatchedAdapter
-from frouter.net.watch import Expired, Watch
+from frouter.net.adapter import Exchange, WatchedAdapter
+from frouter.net.watch import PIECE_BYTES, Expired, Watch
 from frouter.version import VERSION
 
 CONNECT_TIMEOUT_S = 5.0  # For each address of the host. Looking its name up has only the resolver's limit.
@@ -75,13 +74,14 @@ class Transport:
         elif (length := sum(map(len, body))) <= PIECE_BYTES:
             body = [b"".join(body)]
         exchange = Exchange(body, length, watch)
-        merged = CaseInsensitiveDict({**self._template.headers, **(headers or {})})
-        merged.update({**self._configured, "Content-Length": "0"})  # The connection sets the true one.
-        request = self._template.copy()
+        request = requests.PreparedRequest()
+        request.method, request.url, request.body = method, self._template.url, exchange  # type: ignore[assignment]
         if url and url != request.url:
             request.prepare_url(url, None)
-        request.method, request.body = method, exchange  # type: ignore[assignment]
-        request.headers = CaseInsensitiveDict({name: v for name, v in merged.items() if v is not None})
+        # The connection sets the true length.
+        layers = (self._template.headers, headers or {}, self._configured, {"Content-Length": "0"})
+        latest = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
+        request.headers = {name: value for name, value in latest.values() if value is not None}  # type: ignore[assignment]
         try:
             timeout = min(CONNECT_TIMEOUT_S, watch.remaining())
             response = self._adapter.send(

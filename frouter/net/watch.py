@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 TICK_S = 0.1
+PIECE_BYTES = 16 * 1024
 
 
 class Expired(Exception):
@@ -65,18 +66,22 @@ class Watch:
 class WatchedReader(io.RawIOBase):
     def __init__(self, sock: socket.socket, watch: Watch) -> None:
         self.watch = watch
-        self._received = 0
+        self.latest_size = self._received = 0
         self._sock = sock
         # http.client closes the socket before a close-delimited body is read. A file keeps it open.
         self._file = sock.makefile("rb", buffering=0)
+
+    def makefile(self, mode: str = "rb") -> io.BufferedReader:
+        """As a socket's. Its buffer would be 128 kB from Python 3.14 on."""
+        return io.BufferedReader(self, 2 * PIECE_BYTES)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = self.watch.transfer(self._sock, self._sock.recv_into, buffer)
-        self._received += size
-        return size
+        self.latest_size = self.watch.transfer(self._sock, self._sock.recv_into, buffer)
+        self._received += self.latest_size
+        return self.latest_size
 
     def tell(self) -> int:
         return self._received

@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 from frouter.apis.body import IMAGE_COST
-from frouter.net.adapter import PIECE_BYTES
 from frouter.net.transport import TransportError
+from frouter.net.watch import PIECE_BYTES
 from frouter.server import heap
 from frouter.server.errors import HttpError, busy
 

@@ -51,7 +51,7 @@ class Connection(BaseHTTPRequestHandler):
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.address = str(parse_address(self.client_address[0]))
         self._socket_reader = WatchedReader(self.connection, Watch(HEAD_S))
-        self.rfile = io.BufferedReader(self._socket_reader)
+        self.rfile = self._socket_reader.makefile()
         # A second handle on the descriptor, which never waits, whatever timeout the first one has.
         self._instant = socket.socket(fileno=self.connection.fileno())
         self._instant.setblocking(False)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from frouter.apis.request import JSON_TYPE, STREAM_TYPE, ApiRequest
 from frouter.app import App
+from frouter.config.keys import Keys
 from frouter.models.relay import CHAT, Relayed, complaint_within, words_in
 from frouter.net.transport import TransportError
 from frouter.net.watch import HungUp
@@ -157,15 +158,15 @@ class Delivery:
         return None
 
     def _pass_pieces(self, relayed: Relayed, length: int | None) -> None:
-        redact, is_suspect = self._app.keys.redact_bytes, self._request.dialect.may_be_an_error
+        keys = self._app.keys if length is None else Keys()  # A length that was promised has to hold.
         write = self._write if self._forward.note else self._client.write  # Only a retry needs the care.
         self._start(relayed.status, relayed.headers, length)
         try:
-            for piece in relayed.pieces(self._client.claim.hold_answer):
-                write(redact(piece) if length is None and is_suspect(piece) else piece)
+            for piece in relayed.pieces(keys, self._client.claim.hold_answer):
+                write(piece)
                 self._transcribe(piece)
         except HungUp:
-            if not relayed.has_ended:  # Many clients leave at the last event, and have lost nothing.
+            if not relayed.has_ended():  # Many clients leave at the last event, and have lost nothing.
                 raise
             self._client.abort()
         else:
@@ -183,13 +184,13 @@ class Delivery:
             self._client.abort()
 
     def _accept(self, relayed: Relayed) -> None:
-        self._transcribed, self._is_event_stream = bytearray(), relayed.is_event_stream
+        if self._app.config.debug_logging.enabled:
+            self._transcribed, self._is_event_stream = bytearray(), relayed.is_event_stream
         self._app.router.accepted(self._turn, self._forward)
 
     def _transcribe(self, piece: bytes) -> None:
-        kept = self._transcribed
-        if self._app.config.debug_logging.enabled and kept is not None and len(kept) < _TRANSCRIBED_BYTES:
-            kept.extend(piece)
+        if self._transcribed is not None and len(self._transcribed) < _TRANSCRIBED_BYTES:
+            self._transcribed += piece
 
     def _fail(self, error: HttpError) -> None:
         error, self._exchange.why = self._told(error), error.code

@@ -38,7 +38,6 @@ _WARM_UP_WAIT_S = 0.5
 _WARM_UP_TOOLS = 3
 _PAST_A_TAG_TOKENS = 8
 _JITTER_S = (0.05, 0.25)
-_BYTES_PER_TOKEN_AT_MOST = 12
 _LOGPROBS = {"logprobs": True, "top_logprobs": 3}
 
 
@@ -156,7 +155,8 @@ class RoutingModel:
             return self.ask(task, parameters, more, enough=enough, with_tools=with_tools, may_retry=False)
         self.health.record(None, asked_at)
         task.cost.usage += completion.usage
-        self._give_hints(completion, len(dump([messages, [tool.spec for tool in tools]])))
+        if completion.thought and not (completion.text or completion.calls):
+            self._warn("the routing model only thought; turn its thinking off in extra_body")
         return completion
 
     def _few_calls(self, task: Task) -> Completion | None:
@@ -188,17 +188,6 @@ class RoutingModel:
         if not reports and self.reports_confidence is not False:
             self._warn("the guard goes by words alone: the routing server reports no log-probabilities")
         self.reports_confidence = reports
-
-    def _give_hints(self, completion: Completion, prompt_bytes: int) -> None:
-        if (
-            prompt_bytes > 8000
-            and 0 < completion.usage.prompt_tokens < prompt_bytes / _BYTES_PER_TOKEN_AT_MOST
-        ):
-            self._warn("the routing server seems to cut the prompt short; raise its context length")
-        if completion.thought and not (completion.text or completion.calls):
-            self._warn(
-                "the routing model only thought and gave no answer; turn its thinking off in extra_body"
-            )
 
 
 def opening_of(probe: Completion) -> Opening | None:

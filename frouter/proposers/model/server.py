@@ -9,13 +9,15 @@ from frouter.models.client import BadGeneration, ModelClient, ModelError, Offer
 from frouter.models.deltas import Assembly
 from frouter.net.watch import Watch
 from frouter.proposers.model import prompts
-from frouter.text import Json
+from frouter.text import Json, dump
 from frouter.tools.tool import Tool
 
 _NOT_IN_A_GRAMMAR = ("pattern", "minLength", "maxLength")  # llama.cpp turns a schema into one.
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _NOT_AT_THE_TOP = (*_BRANCHES, "not", "enum", "const")
 _REFUSALS = (400, 422, 500)
+_LONG_PROMPT_BYTES = 8000
+_BYTES_PER_TOKEN_AT_MOST = 12
 
 
 class Server:
@@ -42,11 +44,15 @@ class Server:
         if taken != offered:  # Making it takes longer than the rest of a call, with many tools.
             self._offered = taken, (offer := offer_of(taken))
         try:
-            return self.client.complete([self._system, *messages], offer, parameters, watch, enough)
+            completion = self.client.complete([self._system, *messages], offer, parameters, watch, enough)
         except ModelError as error:
             if not (_is_refusal(error) and self._sift(taken, watch)):
                 raise
-        return self.complete(messages, tools, parameters, watch, enough)
+            return self.complete(messages, tools, parameters, watch, enough)
+        size = len(dump(messages)) + len(offer.member)
+        if size > _LONG_PROMPT_BYTES and 0 < completion.usage.prompt_tokens < size / _BYTES_PER_TOKEN_AT_MOST:
+            self._warn(f"{self.model.model} seems to get only part of the prompt; raise its context length")
+        return completion
 
     def _sift(self, tools: list[Tool], watch: Watch) -> bool:
         """Whether some tools, and not the whole request, were what the server refused."""
