@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from rig import HELLO, in_namespace
 
+from frouter.apis.errors import HttpError
 from frouter.config import from_json
 from frouter.config.userfiles import ConfigError
 from frouter.server.access import FORWARDING_HEADERS, Access
-from frouter.server.errors import HttpError
 from frouter.state.key_file import GeneratedKey, generated_key
 
 LAN = "192.0.2.1"

@@ -16,10 +16,10 @@ from harness import assistant, text_of, user, wait_until
 from rig import answer, exchange, head, lowered, patched, post
 
 from frouter.apis.body import LARGE_BYTES, read_body
+from frouter.apis.errors import HttpError
 from frouter.models.relay import _written
 from frouter.server import budget as budgets
 from frouter.server.budget import Budget, Claim, box_memory
-from frouter.server.errors import HttpError
 
 MIB = 2**20
 SMALL_BOX = f"import frouter.server.budget as budget; budget.box_memory = lambda: {128 * MIB}"

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig import HELLO, answer, exchange, head, post
 
+from frouter.apis.errors import HttpError
 from frouter.server.connection import Connection
-from frouter.server.errors import HttpError
 from frouter.server.framing import declared_length, read_body, read_head
 
 CHUNKED = "Transfer-Encoding: chunked"
@@ -162,7 +162,7 @@ def test_any_thread_may_ask_whether_a_client_is_gone_while_its_requests_are_read
         def handle(self):
             connections.put(self)
             while line := self.rfile.readline():
-                self._send(line)
+                self._transmit(line)
 
         _unsent = b""
 

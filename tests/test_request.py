@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frouter.apis.body import MAX_DEPTH, MAX_MARKS, BadRequest, read_body
+from frouter.apis.body import MAX_DEPTH, MAX_MARKS, read_body
 from frouter.apis.chat import ChatRequest
+from frouter.apis.errors import HttpError
 from frouter.apis.request import MAX_MESSAGES
 from frouter.routing.handoff import Forward
 from frouter.routing.turn import Caller
@@ -61,7 +62,7 @@ def test_it_accepts_a_damaged_body_exactly_when_json_does(raw, at, dropped, adde
         is_valid = False
     try:
         assert read(raw) and is_valid
-    except BadRequest:
+    except HttpError:
         assert not is_valid
 
 
@@ -110,7 +111,7 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_bad_body_is_refused_with_the_cause(case):
     raw, said = REFUSED[case]
-    with pytest.raises(BadRequest, match=said):
+    with pytest.raises(HttpError, match=said):
         read(raw)
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from frouter.apis.errors import bad_request
 from frouter.text import Json, parse
 
 MAX_DEPTH = 64
@@ -27,17 +28,11 @@ _DATA_URL = re.compile(rb'(?:url|file_data)":\s*"data:[^"]*(?<!\\)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
-class BadRequest(Exception):
-    def __init__(self, message: str, code: str = "bad-request") -> None:
-        super().__init__(message)
-        self.code = code
-
-
 def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost, size: None) -> Json:
     """It empties `raw`. `reserve` hears what the body will cost, and may wait or refuse."""
     marks = len(raw.translate(None, _NOT_MARKS))
     if marks > MAX_MARKS:
-        raise BadRequest(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
+        raise bad_request(f"The body has over {MAX_MARKS} commas and brackets. Send less at once.")
     images, text_cost = 0, _WIDE_TEXT_COST
     if len(raw) > LARGE_BYTES:
         images = sum(len(url[0]) for url in _DATA_URL.finditer(raw) if _is_narrow(url[0]))
@@ -48,15 +43,15 @@ def read_body(raw: bytearray, reserve: Callable[[int, int], None] = lambda cost,
         raw.clear()
         body = parse(text)
     except ValueError as error:
-        raise BadRequest(f"The body is not valid JSON ({error}). Send one JSON object in UTF-8.") from None
+        raise bad_request(f"The body is not valid JSON ({error}). Send one JSON object in UTF-8.") from None
     if not isinstance(body, dict):
-        raise BadRequest("The body is not valid JSON for this URL. Send one JSON object.")
+        raise bad_request("The body is not valid JSON for this URL. Send one JSON object.")
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):  # Or one that could just be parsed might be too deep to write again.
         inner = (value.values() if type(value) is dict else value for value in level)
         if not (level := [item for items in inner for item in items if type(item) in _CONTAINERS]):
             return body
-    raise BadRequest(f"The JSON is nested deeper than {MAX_DEPTH} levels. Flatten it.")
+    raise bad_request(f"The JSON is nested deeper than {MAX_DEPTH} levels. Flatten it.")
 
 
 def _is_narrow(part: bytes | bytearray) -> bool:

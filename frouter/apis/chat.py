@@ -16,7 +16,7 @@ class ChatRequest(ApiRequest):
     text_part = "text"
 
     def __init__(self, body: Json) -> None:
-        """Raises `BadRequest`."""
+        """Raises `HttpError`."""
         super().__init__(body, check_messages(body.get("messages"), "messages"))
 
     def wants_json(self) -> bool:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from frouter.apis import markers
-from frouter.apis.body import BadRequest
+from frouter.apis.errors import bad_request
 from frouter.apis.markers import Place
 from frouter.language import MAX_COMMAND_CHARS
 from frouter.models.answers import Usage, as_list
@@ -35,7 +35,7 @@ class ApiRequest:
 
     def __init__(self, body: Json, messages: Sequence[Json]) -> None:
         if len(messages) > MAX_MESSAGES:
-            raise BadRequest(f"There are over {MAX_MESSAGES} messages. Start a new conversation.")
+            raise bad_request(f"There are over {MAX_MESSAGES} messages. Start a new conversation.")
         self.body = body
         self.messages = messages
         self.is_streamed = body.get("stream") is True
@@ -187,10 +187,10 @@ def blank_fields(holders: Sequence[Json], field: str, without_private: Callable[
 
 def check_messages(messages: object, name: str) -> list[Json]:
     if not (isinstance(messages, list) and messages):
-        raise BadRequest(f'The body needs "{name}": a list with at least one message.')
+        raise bad_request(f'The body needs "{name}": a list with at least one message.')
     for index, message in enumerate(messages):
         if type(message) is not dict or type(message.get("role", message.get("type"))) is not str:
-            raise BadRequest(f'{name}[{index}] must be an object with a "role".')
+            raise bad_request(f'{name}[{index}] must be an object with a "role".')
         if not isinstance(message.get("content"), (str, list, type(None))):
-            raise BadRequest(f"{name}[{index}].content must be a string or a list of parts.")
+            raise bad_request(f"{name}[{index}].content must be a string or a list of parts.")
     return messages

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from frouter.apis.body import BadRequest, read_body
+from frouter.apis.body import read_body
+from frouter.apis.errors import HttpError, bad_request
 from frouter.apis.request import ApiRequest, blank_fields, check_messages, text_of
 from frouter.models.answers import Usage
 from frouter.models.relay import Dialect
@@ -34,7 +35,7 @@ class ResponsesRequest(ApiRequest):
     text_part = "input_text"
 
     def __init__(self, body: Json, chains: Store, caller: str, reserve: Callable[[int], None]) -> None:
-        """Raises `BadRequest`. `reserve` hears what the stored items will cost, and may wait or refuse."""
+        """Raises `HttpError`. `reserve` hears what the stored items will cost, and may wait or refuse."""
         self._reserve = reserve
         self._chains = chains
         self._caller = caller
@@ -44,7 +45,7 @@ class ResponsesRequest(ApiRequest):
         items = [self._as_plain(item) for item in check_messages(items, "input")] if items else []
         self._upstreams_id = body.get("previous_response_id")
         if not isinstance(self._upstreams_id, str | None):
-            raise BadRequest("previous_response_id must be a string.")
+            raise bad_request("previous_response_id must be a string.")
         if chain := self._chain_of(self._upstreams_id, "chain"):
             self._upstreams_id, items = chain["upstream"], chain["opening"] + chain["turns"] + items
         super().__init__(body, items)
@@ -129,7 +130,7 @@ class ResponsesRequest(ApiRequest):
             return None
         if not (raw := bytearray(utf8(dig(self._chains.get(digest(self._caller, ours[1])), needed) or ""))):
             cause = f"{given} was not stored, was too large to store, or has been forgotten."
-            raise BadRequest(f"{cause} Send the conversation as input.", "previous_response_not_found")
+            raise HttpError(400, "previous_response_not_found", f"{cause} Send the conversation as input.")
         return read_body(raw, lambda cost, _: self._reserve(cost))
 
     def _as_plain(self, item: Json) -> Json:
@@ -139,7 +140,7 @@ class ResponsesRequest(ApiRequest):
         if item.get("type") != "item_reference":
             return _said(text_of(item))
         if name in self._referenced:  # Or a small body could have us read and hold one answer without end.
-            raise BadRequest(f"The input refers to {name} twice. Send each item once.")
+            raise bad_request(f"The input refers to {name} twice. Send each item once.")
         self._referenced.add(name)
         return dict(self._chain_of(name, "reply"))
 

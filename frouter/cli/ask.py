@@ -98,8 +98,9 @@ def _ask_upstream(app: App, body: Json, reply: Reply, exchange: Exchange) -> int
         return 503
     try:
         with app.upstreams.open(CHAT, body, {}, never, exchange.cost.hung) as relayed:
-            for piece in relayed.pieces(app.keys) if relayed.is_event_stream else [relayed.read(_ERROR_BYTES)]:
-                reply.add(words_in(piece, relayed.is_event_stream))
+            is_streamed = relayed.is_event_stream
+            for piece in relayed.pieces(app.keys) if is_streamed else [relayed.read(_ERROR_BYTES)]:
+                reply.add(words_in(piece, is_streamed))
     except TransportError as error:
         reply.error = f"the upstream model failed ({error}); try again, or run `frouterd check`"
         return 502

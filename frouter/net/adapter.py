@@ -71,11 +71,12 @@ class _Connection(HTTPConnection):
             unsent = unsent[self._exchange.watch.transfer(self.sock, self.sock.send, unsent) :]
         return None
 
-    def response_class(self, sock: Any, *args: Any, **options: Any) -> Answer:  # type: ignore[override]
+    def response_class(self, sock: socket.socket, *args: Any, **options: Any) -> Answer:  # type: ignore[override]
         exchange, self._exchange = self._exchange, None
         if exchange is None:
             return Answer(sock, *args, **options)
-        exchange.answer = Answer(WatchedReader(sock, exchange.watch), *args, **options)
+        reader: Any = WatchedReader(sock, exchange.watch)  # All that is asked of a socket is its `makefile`.
+        exchange.answer = Answer(reader, *args, **options)
         return exchange.answer
 
 

@@ -6,9 +6,9 @@ import socket
 from collections.abc import Mapping
 from functools import lru_cache
 
+from frouter.apis.errors import HttpError
 from frouter.config import ApiKey, Config
 from frouter.routing.turn import Caller
-from frouter.server.errors import HttpError
 from frouter.state.key_file import GeneratedKey
 from frouter.text import digest, utf8
 

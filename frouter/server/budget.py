@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 
 from frouter.apis.body import IMAGE_COST
+from frouter.apis.errors import HttpError, busy
 from frouter.net.transport import TransportError
 from frouter.net.watch import PIECE_BYTES
 from frouter.server import heap
-from frouter.server.errors import HttpError, busy
 
 MAX_CONNECTIONS = 256
 MAX_BODY_BYTES = 32 * 2**20

@@ -8,18 +8,18 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
 from email.utils import formatdate
 from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from frouter.apis.body import IMAGE_COST
+from frouter.apis.errors import HttpError
+from frouter.apis.request import JSON_TYPE
 from frouter.net.watch import Expired, HungUp, Watch, WatchedReader
-from frouter.server import endpoints, framing
+from frouter.server import framing
 from frouter.server.access import parse_address
-from frouter.server.budget import Budget, Claim
-from frouter.server.endpoints import Endpoints
-from frouter.server.errors import HttpError
+from frouter.server.budget import Claim
+from frouter.text import Json, encode
 
 HEAD_S = 10.0
 BODY_S = 60.0
@@ -32,19 +32,22 @@ _FIRST_BYTE_S = 1.0  # Till then a new connection does not count as idle.
 class Server(ThreadingHTTPServer):
     """What connections have in common."""
 
-    admit: Callable[[], AbstractContextManager[Endpoints]]
+    serve: Callable[["Connection"], None]
     warn: Callable[[str], None]
-    budget: Budget
     idle: dict["Connection", float]
     """From when each may be closed, oldest first. Whoever takes a connection out decides its fate."""
     is_stopping: bool
 
 
 class Connection(BaseHTTPRequestHandler):
+    """Writing to a client that is gone raises `HungUp`."""
+
     protocol_version = "HTTP/1.1"
     server: Server
     rfile: io.BufferedReader
     claim: Claim
+    fields: dict[str, str]
+    """The request's headers, by lower-case name."""
 
     def setup(self) -> None:
         self.connection: socket.socket = self.request
@@ -67,7 +70,7 @@ class Connection(BaseHTTPRequestHandler):
     def handle_one_request(self) -> None:
         self.close_connection = True
         self.command, self.request_version = "", self.protocol_version
-        self.extra_headers: dict[str, str] = {}
+        self.extra_headers: dict[str, str] = {}  # For whatever response follows.
         self._unread = True
         self._started = self._chunked = False
         self._unsent = b""
@@ -98,14 +101,11 @@ class Connection(BaseHTTPRequestHandler):
     def _serve_request(self) -> None:
         try:
             self._read_head()
-            with self.server.admit() as served:
-                self.claim = Claim(self.server.budget, served.app.config.max_body_bytes)
-                with contextlib.closing(self.claim):
-                    served.dispatch(self)
+            self.server.serve(self)
         except Expired:
-            endpoints.refuse(self, _too_slow(HEAD_S))
+            self.refuse(_too_slow(HEAD_S))
         except HttpError as error:
-            endpoints.refuse(self, error)
+            self.refuse(error)
         except (HungUp, ConnectionError):
             raise
         except Exception as error:
@@ -114,9 +114,7 @@ class Connection(BaseHTTPRequestHandler):
             self.close_connection = True
             if not self._started:
                 headers = {"x-should-retry": "false"}
-                endpoints.refuse(
-                    self, HttpError(500, "internal-error", "frouter failed. See router.log.", headers)
-                )
+                self.refuse(HttpError(500, "internal-error", "frouter failed. See router.log.", headers))
         if self._unread:
             self._linger()
 
@@ -145,7 +143,7 @@ class Connection(BaseHTTPRequestHandler):
         """The body as it arrives. Raises `HttpError` or `HungUp`."""
         length = self.body_length()
         if self.fields.get("expect", "").lower() == "100-continue" and self.request_version != "HTTP/1.0":
-            self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._transmit(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._socket_reader.watch = Watch(BODY_S)
         try:
             yield from framing.read_body(self.rfile, length, self.claim.max_body_bytes)
@@ -185,16 +183,28 @@ class Connection(BaseHTTPRequestHandler):
 
     def write(self, data: bytes) -> None:
         if data and self.command != "HEAD":
-            self._send(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            self._transmit(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 
     def end(self) -> None:
         if self._chunked or self._unsent:
-            self._send(b"0\r\n\r\n" if self._chunked else b"")
+            self._transmit(b"0\r\n\r\n" if self._chunked else b"")
+
+    def send(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        self.start(status, headers, len(body))
+        self.write(body)
+        self.end()
+
+    def send_json(self, value: Json, status: int = 200) -> None:
+        self.send(status, {"Content-Type": JSON_TYPE}, encode(value))
+
+    def refuse(self, error: HttpError) -> None:
+        self.send(error.status, {"Content-Type": JSON_TYPE, **error.headers}, error.body)
 
     def abort(self) -> None:
+        """A response that is left unfinished is then noticed by the client."""
         self.close_connection = True
 
-    def _send(self, data: bytes) -> None:
+    def _transmit(self, data: bytes) -> None:
         data, self._unsent = self._unsent + data, b""
         try:
             try:  # A socket with a timeout would poll before each event of a stream.

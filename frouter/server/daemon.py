@@ -8,18 +8,18 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import partial
 
+from frouter.apis.errors import stopping
 from frouter.app import App, Lasting
 from frouter.config import Config, load
 from frouter.config.userfiles import ConfigError
 from frouter.server import control
 from frouter.server.access import Access
-from frouter.server.budget import STACK_BYTES
+from frouter.server.budget import STACK_BYTES, Claim
+from frouter.server.connection import Connection
 from frouter.server.endpoints import Endpoints
-from frouter.server.errors import stopping
 from frouter.server.heap import Heap
 from frouter.server.listener import NO_THREAD, Listener
 from frouter.server.metrics import Metrics
@@ -50,10 +50,11 @@ class Daemon:
         self._metrics = Metrics()
         self._current = self._build(config)
         self._serving = [self._current]  # With those that still finish their requests after a reload.
-        self._swapping = threading.Lock()
+        self._requests: dict[Connection, Endpoints] = {}
+        self._changing = threading.Condition()
         self._reloading = threading.Lock()
         try:
-            self._listener = Listener(config.listen_host, config.listen_port, self._admit, self._logs.warn)
+            self._listener = Listener(config.listen_host, config.listen_port, self._serve, self._logs.warn)
         except (OSError, TypeError) as error:
             _notify_systemd(b"ERRNO=%d" % (getattr(error, "errno", None) or errno.EINVAL))
             cause = getattr(error, "strerror", None) or "not a host name"
@@ -99,16 +100,23 @@ class Daemon:
         tools = len(self._current.app.router.tools)
         return f"frouter {VERSION} is listening on {url} with {tools} tools; {access}"
 
-    @contextmanager
-    def _admit(self) -> Iterator[Endpoints]:
-        with ExitStack() as using:
-            with self._swapping:
-                if self._listener.is_stopping:
-                    raise stopping()
-                endpoints = self._current
-                using.enter_context(endpoints.in_use())
-            using.callback(self._heap.note_use)
-            yield endpoints
+    def _serve(self, client: Connection) -> None:
+        with self._changing:
+            if self._listener.is_stopping:
+                raise stopping()
+            self._requests[client] = endpoints = self._current
+        try:
+            client.claim = Claim(self._listener.budget, endpoints.app.config.max_body_bytes)
+            with contextlib.closing(client.claim):
+                endpoints.dispatch(client)
+        finally:
+            self._heap.note_use()
+            with self._changing:
+                del self._requests[client]
+                self._changing.notify_all()
+                was_last = endpoints is not self._current and endpoints not in self._requests.values()
+            if was_last:
+                self._retire(endpoints)
 
     def _take_signal(self) -> None:
         if os.read(self._signals, 1)[0] == signal.SIGHUP:
@@ -138,7 +146,7 @@ class Daemon:
         with self._reloading, self._logs.listening() as warnings:
             try:
                 new = self._build(load(self._first_config.file))
-                with self._swapping:
+                with self._changing:
                     if self._listener.is_stopping:
                         return {"error": "the daemon is stopping"}
                     new.app.start(keep_warm=True)
@@ -147,18 +155,20 @@ class Daemon:
                 told = self._logs.say(f"reload failed, so nothing has changed: {error}")
                 return {"error": told, "in_files": True}
             new.app.wait_for_tools(_MCP_HANDOVER_S)
-            with self._swapping:
+            with self._changing:
                 old, self._current = self._current, new
+                is_unused = old not in self._requests.values()
             for name in _FIXED_AT_START:
                 if getattr(new.app.config, name) != getattr(self._first_config, name):
                     self._logs.warn(f"the new {name} takes effect at the next restart")
             told = self._logs.say(f"reloaded, with {len(new.app.router.tools)} tools")
-        old.when_idle(partial(self._retire, old))
+        if is_unused:
+            self._retire(old)
         return {"done": told, "warnings": warnings}
 
     def _retire(self, old: Endpoints) -> None:
         old.app.close()
-        with self._swapping:
+        with self._changing:
             self._serving.remove(old)
         self._heap.note_use()
 
@@ -168,19 +178,18 @@ class Daemon:
         started = time.monotonic()
         self._lasting.past.stopping.set()
         self._listener.socket.close()
-        with self._swapping:
+        with self._changing:
             serving = list(self._serving)
-        _drain(serving, started + SCRIPT_GRACE_S)
+        self._drain(started + SCRIPT_GRACE_S)
         self._lasting.processes.close()
-        _drain(serving, started + DRAIN_S)
+        self._drain(started + DRAIN_S)
         for endpoints in serving:
             endpoints.app.close()
         self._logs.say("stopped")
 
-
-def _drain(serving: list[Endpoints], deadline: float) -> None:
-    for endpoints in serving:
-        endpoints.wait_until_idle(deadline - time.monotonic())
+    def _drain(self, deadline: float) -> None:
+        with self._changing:
+            self._changing.wait_for(lambda: not self._requests, deadline - time.monotonic())
 
 
 def _queue_signals() -> int:

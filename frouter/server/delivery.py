@@ -4,9 +4,9 @@ Clients retry errors. So once a tool has run, any failure is told in an ordinary
 """
 
 import time
-from collections.abc import Iterator, Mapping
-from typing import Protocol
+from collections.abc import Mapping
 
+from frouter.apis.errors import HttpError, stopping, upstream_failed, upstream_lacks
 from frouter.apis.request import JSON_TYPE, STREAM_TYPE, ApiRequest
 from frouter.app import App
 from frouter.config.keys import Keys
@@ -16,8 +16,7 @@ from frouter.net.watch import HungUp
 from frouter.routing.exchange import Answer, Exchange
 from frouter.routing.handoff import Forward
 from frouter.routing.turn import Turn
-from frouter.server.budget import Claim
-from frouter.server.errors import HttpError, stopping, upstream_failed, upstream_lacks
+from frouter.server.connection import Connection
 from frouter.state.logs import RequestRecord
 from frouter.text import dig, parse_or_none
 
@@ -27,31 +26,10 @@ HELD_BYTES = 4 * 2**20
 _TRANSCRIBED_BYTES = 2**20
 
 
-class Client(Protocol):
-    """Whoever waits for the response. Writing to one that is gone raises `HungUp`."""
-
-    address: str
-    claim: Claim
-    command: str
-    path: str
-    fields: dict[str, str]
-    """The request's headers, by lower-case name."""
-    extra_headers: dict[str, str]
-    """Added to whatever response follows."""
-
-    def read_body(self) -> bytearray: ...
-    def body_length(self) -> int | None: ...
-    def body_pieces(self) -> Iterator[bytes]: ...
-    def gone(self) -> bool: ...
-    def start(self, status: int, headers: Mapping[str, str], length: int | None) -> None: ...
-    def write(self, data: bytes) -> None: ...
-    def end(self) -> None: ...
-    def abort(self) -> None:
-        """Leave the response unfinished, in a way that the client will notice."""
-
-
 class Delivery:
-    def __init__(self, app: App, client: Client, request: ApiRequest, turn: Turn, exchange: Exchange) -> None:
+    def __init__(
+        self, app: App, client: Connection, request: ApiRequest, turn: Turn, exchange: Exchange
+    ) -> None:
         self._app = app
         self._client = client
         self._request = request

@@ -2,15 +2,13 @@
 
 import math
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, unquote
 
-from frouter.apis.body import LARGE_BYTES, BadRequest, read_body
+from frouter.apis.body import LARGE_BYTES, read_body
 from frouter.apis.chat import ChatRequest
+from frouter.apis.errors import HttpError, bad_request
 from frouter.apis.request import JSON_TYPE, ROUTER_MODEL, UPSTREAM_MODEL
 from frouter.apis.responses import ResponsesRequest
 from frouter.app import App
@@ -19,8 +17,8 @@ from frouter.routing.turn import Caller
 from frouter.server import passthrough
 from frouter.server.access import Access, foreign_origin
 from frouter.server.budget import ROUTING_COST
-from frouter.server.delivery import HUNG_UP, Client, Delivery
-from frouter.server.errors import HttpError, bad_request
+from frouter.server.connection import Connection
+from frouter.server.delivery import HUNG_UP, Delivery
 from frouter.server.metrics import Metrics
 from frouter.state.logs import RequestRecord
 from frouter.text import Json, encode
@@ -38,34 +36,8 @@ class Endpoints:
         self.access = access
         self._metrics = metrics
         self._models = list(dict.fromkeys([ROUTER_MODEL, UPSTREAM_MODEL, *app.config.upstream_models]))
-        self._idle = threading.Condition()
-        self._requests = 0
-        self._retire: Callable[[], None] | None = None
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        with self._idle:
-            self._requests += 1
-        try:
-            yield
-        finally:
-            with self._idle:
-                self._requests -= 1
-                self._idle.notify_all()
-                retire = None if self._requests else self._retire
-            if retire:
-                retire()
-
-    def when_idle(self, retire: Callable[[], None]) -> None:
-        """Called once no new request can come. The last one to end calls `retire`."""
-        with self.in_use():
-            self._retire = retire
-
-    def wait_until_idle(self, seconds: float) -> None:
-        with self._idle:
-            self._idle.wait_for(lambda: not self._requests, seconds)
-
-    def dispatch(self, client: Client) -> None:
+    def dispatch(self, client: Connection) -> None:
         started = time.monotonic()
         path, _, query = _SCHEME_AND_HOST.sub("", client.path).partition("?")
         path = path.replace("//", "/").rstrip("/").removeprefix("/v1")  # A base URL may lack it, or end in /.
@@ -94,7 +66,9 @@ class Endpoints:
             return self._look_up(client, caller, path, query)
         except HttpError as error:
             log("upstream" if error.code == "upstream-failed" else "refused", error.code, error.status)
-            return refuse(client, error)
+            if error.status == 400 and client.claim.is_metered:
+                client.abort()  # The thread would keep the stack that deep nesting has touched.
+            return client.refuse(error)
         except HungUp:
             log("refused", "hung-up", HUNG_UP)
             raise
@@ -102,20 +76,15 @@ class Endpoints:
             log("refused", "internal-error", 500)
             raise
 
-    def _converse(self, client: Client, caller: Caller, path: str, started: float) -> None:
+    def _converse(self, client: Connection, caller: Caller, path: str, started: float) -> None:
         _require(client, "POST")
-        try:
-            is_large = len(raw := client.read_body()) > LARGE_BYTES
-            body = read_body(raw, client.claim.resize)
-            request = (
-                ChatRequest(body)
-                if path == ChatRequest.dialect.path
-                else ResponsesRequest(body, self.app.lasting.chains, caller.id, client.claim.grow)
-            )
-        except BadRequest as error:
-            if client.claim.is_metered:  # The thread would keep the stack that deep nesting has touched.
-                client.abort()
-            raise HttpError(400, error.code, str(error)) from None
+        is_large = len(raw := client.read_body()) > LARGE_BYTES
+        body = read_body(raw, client.claim.resize)
+        request = (
+            ChatRequest(body)
+            if path == ChatRequest.dialect.path
+            else ResponsesRequest(body, self.app.lasting.chains, caller.id, client.claim.grow)
+        )
         request.is_large = is_large
         turn = request.turn(client.fields, caller, self.app.config.bypass_patterns)
         routing_cost = 0 if turn.skip else ROUTING_COST * len(turn.text)
@@ -126,18 +95,18 @@ class Endpoints:
             delivery.carry_out()
         self._metrics.count(delivery.log(started))
 
-    def _probe(self, client: Client, path: str) -> None:
+    def _probe(self, client: Connection, path: str) -> None:
         _require(client, "GET", "HEAD")
         if path == "/health":
-            _send_json(client, {"status": "ok", "tools_loaded": len(self.app.router.tools)})
+            client.send_json({"status": "ok", "tools_loaded": len(self.app.router.tools)})
         elif not self.app.lasting.school.is_ready.is_set():
-            _send_json(client, {"status": "learning the examples"}, 503)
+            client.send_json({"status": "learning the examples"}, 503)
         elif self.app.model is None or self.app.model.health.is_ready:
-            _send_json(client, {"status": "ready"})
+            client.send_json({"status": "ready"})
         else:
-            _send_json(client, {"status": "waiting for the routing model"}, 503)
+            client.send_json({"status": "waiting for the routing model"}, 503)
 
-    def _look_up(self, client: Client, caller: Caller, path: str, query: str) -> None:
+    def _look_up(self, client: Connection, caller: Caller, path: str, query: str) -> None:
         name = path.removeprefix("/models/")
         if path not in ("/models", "/metrics", "/tool_history") and name == path:
             raise HttpError(
@@ -146,7 +115,7 @@ class Endpoints:
         _require(client, "GET", "HEAD")
         if path == "/metrics":
             headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-            _send(client, 200, headers, self._metrics.render().encode())
+            client.send(200, headers, self._metrics.render().encode())
         elif path == "/tool_history":
             given = dict(parse_qsl(query))
             since, limit = _read_since(given.get("since")), _read_limit(given.get("limit"))
@@ -158,24 +127,20 @@ class Endpoints:
             client.write(b"]}")
             client.end()
         elif path == "/models":
-            _send_json(client, {"object": "list", "data": [_model(name) for name in self._models]})
+            client.send_json({"object": "list", "data": [_model(name) for name in self._models]})
         elif unquote(name) in self._models:
-            _send_json(client, _model(unquote(name)))
+            client.send_json(_model(unquote(name)))
         else:
             raise HttpError(404, "model_not_found", f"The models are {', '.join(self._models)}.")
 
 
-def refuse(client: Client, error: HttpError) -> None:
-    _send(client, error.status, {"Content-Type": JSON_TYPE, **error.headers}, error.body)
-
-
-def _preflight(client: Client) -> None:
+def _preflight(client: Connection) -> None:
     if not client.extra_headers:
         raise foreign_origin()
     asked = re.findall(r"[\w-]+", client.fields.get("access-control-request-headers", ""), re.ASCII)
     allowed = {"Methods": "GET, POST", "Headers": ",".join(asked), "Private-Network": "true"}
     headers = {f"Access-Control-Allow-{name}": value for name, value in allowed.items()}
-    _send(client, 204, {**headers, "Access-Control-Max-Age": "600"}, b"")
+    client.send(204, {**headers, "Access-Control-Max-Age": "600"}, b"")
 
 
 def _model(name: str) -> Json:
@@ -203,16 +168,6 @@ def _read_limit(text: str | None) -> int:
     return _DEFAULT_HISTORY if text is None else int(text)
 
 
-def _require(client: Client, *methods: str) -> None:
+def _require(client: Connection, *methods: str) -> None:
     if client.command not in methods:
         raise HttpError(405, "wrong-method", f"Use {methods[0]} here.", {"Allow": ", ".join(methods)})
-
-
-def _send_json(client: Client, value: Json, status: int = 200) -> None:
-    _send(client, status, {"Content-Type": JSON_TYPE}, encode(value))
-
-
-def _send(client: Client, status: int, headers: Mapping[str, str], body: bytes) -> None:
-    client.start(status, headers, len(body))
-    client.write(body)
-    client.end()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from frouter.server.errors import HttpError, bad_request
+from frouter.apis.errors import HttpError, bad_request
 from frouter.text import HTTP_TOKEN
 
 MAX_HEAD_BYTES = 64 * 1024

@@ -8,15 +8,13 @@ import socketserver
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
+from frouter.apis.errors import busy
 from frouter.net.watch import TICK_S
 from frouter.server import heap
 from frouter.server.budget import MAX_CONNECTIONS, Budget, box_memory
 from frouter.server.connection import LINGER_S, Connection, Server
-from frouter.server.endpoints import Endpoints
-from frouter.server.errors import busy
 
 NO_THREAD = "the system gives frouter no more threads; raise `ulimit -u`, `-v` or `-d`, or TasksMax"
 _LINGERING = 64
@@ -28,13 +26,9 @@ class Listener(Server):
     timeout = 0  # The daemon calls `handle_request` when there is a connection to accept.
 
     def __init__(
-        self,
-        host: str,
-        port: int,
-        admit: Callable[[], AbstractContextManager[Endpoints]],
-        warn: Callable[[str], None],
+        self, host: str, port: int, serve: Callable[[Connection], None], warn: Callable[[str], None]
     ) -> None:
-        self.admit = admit
+        self.serve = serve
         self.warn = warn
         self.budget = Budget(box_memory())
         if self.budget.connections < MAX_CONNECTIONS:

@@ -1,10 +1,11 @@
 """Embeddings and audio: to the upstream and back, unchanged and unbuffered."""
 
-from frouter.apis.body import BadRequest, read_body
+from frouter.apis.body import read_body
+from frouter.apis.errors import HttpError, upstream_failed
 from frouter.app import App
 from frouter.net.transport import TransportError
-from frouter.server.delivery import HELD_BYTES, ROUTE_HEADER, Client
-from frouter.server.errors import HttpError, bad_request, upstream_failed
+from frouter.server.connection import Connection
+from frouter.server.delivery import HELD_BYTES, ROUTE_HEADER
 from frouter.text import encode
 
 # No others: the owner's key must not open files, batches or fine-tuning to the LAN.
@@ -12,7 +13,7 @@ _OF_TEXT = ("/embeddings", "/audio/speech")
 PATHS = (*_OF_TEXT, "/audio/transcriptions", "/audio/translations")
 
 
-def pass_through(app: App, client: Client, path: str) -> int:
+def pass_through(app: App, client: Connection, path: str) -> int:
     """The status that the client got. Raises `HttpError` or `HungUp`."""
     if not app.upstreams or app.config.fr_completion_check.always_true:
         message = f'{path} needs an upstream. Set "upstream" in {app.config.file.name}, without always_true.'
@@ -40,12 +41,9 @@ def pass_through(app: App, client: Client, path: str) -> int:
     return relayed.status
 
 
-def _without_private(app: App, client: Client) -> bytes:
+def _without_private(app: App, client: Connection) -> bytes:
     """A voice client has each reply spoken, a private one too."""
-    try:
-        body = read_body(client.read_body(), client.claim.resize)
-    except BadRequest as error:
-        raise bad_request(str(error)) from None
+    body = read_body(client.read_body(), client.claim.resize)
     blank, given = app.past.private.blank, body.get("input")
     if isinstance(given, list):
         body["input"] = [blank(text) if isinstance(text, str) else text for text in given]
