@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 from functools import partial
-from statistics import median
+from statistics import mean, median
 
 import checkout  # noqa: F401
 import features
@@ -29,6 +29,7 @@ class Contest(Lab):
     def __init__(self, quick):
         super().__init__()
         self.rounds, self.batch_s, self.idle_s = (1, 0.01, 0) if quick else (9, 0.1, 6)
+        self.launches = 1 if quick else 8
         self.upstream.default = scripted.talks(EVENTS)
         tools = workloads.tools(TOOLS)
         unspoken = [tool | {"phrases": []} for tool in tools]  # Phrases would count as examples.
@@ -52,7 +53,6 @@ def forward(box, request):
 
 
 def cpu(contest, report):
-    boxes, rows = {name: contest.launch(name) for name in contest.boxes}, {}
     small, streamed = workloads.small(), workloads.small() | {"stream": True}
     cases = {
         "1 kB": (small, 0),
@@ -60,11 +60,14 @@ def cpu(contest, report):
         f"{EVENTS} events, all at once": (streamed, 0),
         f"{EVENTS} events, 0.2 ms apart": (streamed, 0.0002),  # A real model's come one by one.
     }
-    for case, (request, pause_s) in cases.items():
-        contest.upstream.default = scripted.talks(EVENTS, pause_s)
-        jobs = {name: Job(partial(forward, box, request), box.cpu_s) for name, box in boxes.items()}
-        costs = compare(jobs, contest.rounds, contest.batch_s)
-        rows[case] = {name: cost.cpu_ms for name, cost in costs.items()}
+    costs = {case: [] for case in cases}
+    for _ in range(contest.launches):  # Two processes of the same program can differ by a tenth.
+        boxes = {name: contest.launch(name) for name in contest.boxes}
+        for case, (request, pause_s) in cases.items():
+            contest.upstream.default = scripted.talks(EVENTS, pause_s)
+            jobs = {name: Job(partial(forward, box, request), box.cpu_s) for name, box in boxes.items()}
+            costs[case].append(compare(jobs, contest.rounds, contest.batch_s))
+    rows = {case: {name: mean(c[name].cpu_ms for c in costs[case]) for name in boxes} for case in cases}
     contest.upstream.default = scripted.talks(EVENTS)
     calls = {}
     for name, box in boxes.items():
