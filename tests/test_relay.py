@@ -179,6 +179,15 @@ def test_a_cut_stream_ends_in_an_error_event(box, upstream):
     assert {line["why"] for line in box.request_lines(4)} == {"upstream-cut"}
 
 
+def test_a_long_stream_is_whole_if_its_end_came_anywhere(box, upstream):
+    start(box)
+    for words, comments in [(1, 3000), (99, 0), (100, 1), (3000, 3000)]:
+        events = [*[WORDS] * words, STOP, *[b": wait\n\n"] * comments]
+        upstream.script(streams(*events), streams(*(event for event in events if event != STOP)))
+        assert box.chat("hi", stream=True).content == b"".join(events)
+        assert b"upstream-failed" in box.chat("hi", stream=True).content
+
+
 def test_half_an_event_does_not_hide_the_error_after_it(box, upstream):
     upstream.script(streams(WORDS, WORDS[:30]))
     rest = start(box).chat("hi", stream=True).content.removeprefix(WORDS)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import socket
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -118,6 +119,22 @@ def test_an_iterator_is_not_repeated_when_a_pooled_connection_is_dead():
         fetch(transport)
         with pytest.raises(TransportError):
             fetch(transport, iter([b"once"]), length=4)
+
+
+@pytest.mark.parametrize("answer", [OK, CHUNKED + framed([b"ok"])])
+def test_a_pooled_connection_keeps_nothing_of_its_last_request(answer):
+    """A watch leads to whoever asked, and so to a body of megabytes."""
+
+    def serve(peer):
+        receive(peer, b"?")
+        peer.sendall(answer)
+
+    with served(serve) as transport:
+        with transport.send([b"?"], watch := Watch(10)) as response:
+            assert response.read(9) == b"ok"
+        kept = weakref.ref(watch)
+        del watch, response
+        assert kept() is None
 
 
 def test_closing_drops_the_idle_connections():
