@@ -142,6 +142,15 @@ ROOMS = ["kitchen", "hall", "bedroom", "study"]
 ONE_ROOM = {"properties": {"room": {"enum": ROOMS}}}
 
 
+def test_a_rare_word_is_no_part_of_an_order_where_it_has_strange_neighbours():
+    usual = [f"{verb} the {thing}" for verb in ("start", "run", "turn on") for thing in ("fan", "blower")]
+    said = [*usual, "fan on", "blower on", "start fan", "fire up the fan", "it is time to start the fan"]
+    lines = [Example(say, (Call("fan", {}),)) for say in said]
+    matcher = learn(TOOLS | {"fan": Tool("fan", "", {}, None)}, examples("taught_en") + lines, LANGUAGE)
+    assert view(matcher, "fire up the blower").call == ("fan", {})
+    assert acted_on(matcher, "fan on fire | blower on fire | fan on time | start the fire fan") == {}
+
+
 def with_a_fan(parameters, meanings):
     wordings = ("start the {} fan", "{} fan on", "run the fan in the {}", "turn on the {} fan")
     lines = [Example(w.format(said), (Call("fan", given),)) for said, given in meanings for w in wordings]

@@ -152,6 +152,8 @@ class Account:
             return False
         if self._usual.is_talk(token):
             return not self._fits_between(at)
+        if not (self._answers or at in self._small or any(self._is_seen_pair[at : at + 2])):
+            return True  # "Fire up the plug" says nothing for "plug on fire".
         may_be_value = self.is_open and not self._is_frequent(token)
         joints = {at, at + 1} - {0, len(self._reading.tokens)}
         return may_be_value and not all(self._is_seen_pair[joint] for joint in joints)
