@@ -309,9 +309,10 @@ def test_neither_netrc_nor_cookies_apply(box, upstream):
 
 def test_proxy_settings_apply(box, upstream, spare):
     box.environment["HTTP_PROXY"] = spare.url.removesuffix("/v1").replace("//", "//kim:pw@")
-    assert text_of(start(box).chat("hi", stream=True)) == "From the spare."
+    start(box, upstream={"base_url": upstream.url, "model": "big", "headers": {"proxy-authorization": "x"}})
+    spare.script(lambda wire: ", ".join(wire.headers.get_all("Proxy-Authorization")))
+    assert text_of(box.chat("hi", stream=True)) == "Basic a2ltOnB3"
     assert spare.requests[0].path == f"{upstream.url}/chat/completions"
-    assert spare.requests[0].headers["proxy-authorization"] == "Basic a2ltOnB3"
     box.environment["HTTP_PROXY"] = spare.url.replace("http:", "socks5:")
     assert "SOCKS proxies are not supported" in box.restart().chat("hi").text
     box.environment["NO_PROXY"] = "127.0.0.1"

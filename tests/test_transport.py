@@ -1,6 +1,7 @@
 """Requests out, on real sockets."""
 
 import contextlib
+import errno
 import io
 import socket
 import weakref
@@ -135,6 +136,18 @@ def test_a_pooled_connection_keeps_nothing_of_its_last_request(answer):
         kept = weakref.ref(watch)
         del watch, response
         assert kept() is None
+
+
+def test_a_failure_names_its_own_cause_while_another_is_handled(monkeypatch):
+    def unreachable(*_):
+        raise OSError(errno.EHOSTUNREACH, "No route to host")
+
+    monkeypatch.setattr(socket.socket, "connect", unreachable)
+    with pytest.raises(TransportError, match="no route to host"):
+        try:
+            raise LookupError("an earlier refusal")
+        except LookupError:
+            fetch(Transport("http://127.0.0.1:9/", {}))
 
 
 def test_closing_drops_the_idle_connections():

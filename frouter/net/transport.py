@@ -20,6 +20,7 @@ from frouter.version import VERSION
 CONNECT_TIMEOUT_S = 5.0  # For each address of the host. Looking its name up has only the resolver's limit.
 
 _WIRE_ERRORS = (Expired, OSError, http.client.HTTPException, urllib3.exceptions.HTTPError, ValueError)
+_CAUSES = (Expired, ConnectionError, TimeoutError, http.client.HTTPException, ssl.SSLError)
 _HEADERS = {
     "User-Agent": f"frouter/{VERSION}",
     "Content-Type": "application/json",
@@ -80,8 +81,8 @@ class Transport:
             request.prepare_url(url, None)
         # The connection sets the true length.
         layers = (self._template.headers, headers or {}, self._configured, {"Content-Length": "0"})
-        latest = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
-        request.headers = {name: value for name, value in latest.values() if value is not None}  # type: ignore[assignment]
+        merged = {name.title(): value for layer in layers for name, value in layer.items()}
+        request.headers = {name: v for name, v in merged.items() if v is not None}  # type: ignore[assignment]
         try:
             timeout = min(CONNECT_TIMEOUT_S, watch.remaining())
             response = self._adapter.send(
@@ -159,9 +160,7 @@ def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _describe(error: BaseException, exchange: Exchange) -> TransportError:
     while inner := error.__cause__ or error.__context__:
-        if isinstance(
-            error, (Expired, ConnectionError, TimeoutError, http.client.HTTPException, ssl.SSLError)
-        ):
+        if isinstance(error, _CAUSES) or getattr(error, "strerror", None):
             break
         error = inner
     if isinstance(error, Expired):
