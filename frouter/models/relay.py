@@ -83,9 +83,10 @@ class Relayed:
                     self.complaint = self.complaint or complaint_within(piece, self.is_event_stream)
                 else:
                     yield piece
-                self._unsearched += piece
+                if self.is_event_stream:
+                    self._unsearched += piece
                 if len(self._unsearched) > _SEARCHED_BYTES:
-                    self.has_ended()
+                    self._search_for_ending()
         except TransportError:
             if not self.has_ended():
                 raise
@@ -93,10 +94,14 @@ class Relayed:
             raise TransportError("the stream ended before the answer did")
 
     def has_ended(self) -> bool:
-        """Whether a stream's last event has come. Searching each event for that costs a tenth more CPU."""
+        """Whether a stream's last event has come."""
+        self._search_for_ending()
+        return self.is_event_stream and (self._has_ended or bool(self.complaint))
+
+    def _search_for_ending(self) -> None:
+        """In many events at once. Searching each by itself costs a tenth more CPU."""
         self._has_ended |= any(ending.search(self._unsearched) for ending in self._dialect.endings)
         self._unsearched.clear()
-        return self.is_event_stream and (self._has_ended or bool(self.complaint))
 
     def arrivals(self) -> Iterator[bytes]:
         """The body as it comes, unread."""

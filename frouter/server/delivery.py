@@ -39,7 +39,7 @@ class Delivery:
         self._has_acted = bool(self._forward.summary)
         self._status = HUNG_UP
         self._transcribed: bytearray | None = None
-        """The start of the upstream's answer, for the debug log. None until it accepts the request."""
+        """The start of the upstream's answer, once it accepts the request and if the debug log is on."""
         self._is_event_stream = False
 
     def carry_out(self) -> None:
